@@ -1,0 +1,102 @@
+"""Choosing the command, and turning errors into one line and status 125."""
+
+from __future__ import annotations
+
+import os
+import sys
+
+from .. import __version__
+from ..core.kernel import signals
+from ..errors import BadValue, PoolError
+from . import terminal
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import NoReturn
+
+_HELP = """\
+usage: fifopool COMMAND [options]
+
+One concurrency limit, shared by the bash and Python jobs of a host.
+
+commands:
+  run         run one job under a pool's limit, like flock
+  map         run one job for each input line, like xargs -P
+  status      show pools, their holders and their waiters
+  create      make a pool that lasts until `remove` or a reboot
+  resize      change a pool's limit while it is in use
+  remove      end a pool
+  path        print a pool's pipe, for a `read -u 9` script
+  shell-path  print the path of the bash helper
+
+examples:
+  fifopool run -p db -j 2 -- ./nightly-report.sh
+  fifopool map -p web -j 200 curl -sSO {} < urls.txt
+  fifopool status web --watch
+  source "$(fifopool shell-path)"
+
+`fifopool COMMAND --help` has the options. `fifopool --version` prints the version."""
+
+_MODULES = {
+    "run": "run",
+    "map": "map.command",
+    "status": "status",
+    **dict.fromkeys(("create", "resize", "remove", "path", "shell-path"), "pools"),
+    "_shell": "shell",
+}
+
+
+def _dispatch(arguments: list[str]) -> int:
+    name = arguments[0] if arguments else ""
+    if name == "_keeper":
+        from ..core import keeper
+
+        keeper.main(*arguments[1:])
+    elif name == "_window":
+        from .map import tmux
+
+        return tmux.main(arguments[1:])
+    elif name in ("-h", "--help", "help"):
+        terminal.say(_HELP)
+    elif name in ("-V", "--version"):
+        terminal.say(f"fifopool {__version__}")
+    elif name in _MODULES:
+        command = __import__(f"fifopool.cli.{_MODULES[name]}", fromlist=["COMMANDS"]).COMMANDS[name]
+        options, words = command.parse(arguments[1:])
+        if not options["help"]:
+            return int(command.run(options, words))
+        terminal.say(command.help())
+    else:
+        what = f"bad command {name!r}: there is no such command" if name else "no command given"
+        raise BadValue(f"{what}; see `fifopool --help`")
+    return 0
+
+
+def _undo_python() -> None:
+    """Put back what Python changed at its start, and what would mislead us, before jobs inherit it."""
+    while (fd := os.open(os.devnull, os.O_RDWR)) <= 2:  # or a pipe of ours could become stdout
+        pass
+    os.close(fd)
+    if signals.getsignal(signals.SIGINT) != signals.SIG_IGN:
+        signals.signal(signals.SIGINT, signals.SIG_DFL)
+    signals.signal(signals.SIGCHLD, signals.SIG_DFL)
+    if "LC_CTYPE" in os.environ:  # Python sets it when the locale is C
+        from ..core import procs
+
+        if b"\0LC_CTYPE=" not in b"\0" + procs.read(os.getpid(), "environ"):
+            del os.environ["LC_CTYPE"]
+
+
+def main() -> NoReturn:
+    try:
+        _undo_python()
+        status = _dispatch(sys.argv[1:])
+    except BrokenPipeError:
+        terminal.die_by(signals.SIGPIPE)
+    except PoolError as error:
+        terminal.complain(str(error))
+        status = 125
+    except OSError as error:
+        terminal.complain(f"cannot use {error.filename}: {error.strerror}" if error.filename else f"failed: {error}")
+        status = 125
+    os._exit(status)  # nothing is buffered, and tearing Python down takes milliseconds

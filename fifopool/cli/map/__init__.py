@@ -1,0 +1,1 @@
+"""`fifopool map`."""

@@ -1,0 +1,114 @@
+"""`fifopool run`."""
+
+from __future__ import annotations
+
+import os
+
+from ..client import nesting
+from ..client.client import Client
+from ..core.kernel import signals
+from ..errors import BadValue, time_limit
+from ..jobs.launch import Launcher, start_words
+from ..jobs.reaper import Reaper, Run
+from . import terminal
+from .options import JOBS, POOL, SLOT_VAR, TIMEOUT, WEIGHT, Command, Option, seconds
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+_FROM_KEYBOARD = (signals.SIGINT, signals.SIGQUIT)
+_FORWARDED = (*terminal.STOP_SIGNALS, signals.SIGQUIT, signals.SIGUSR1, signals.SIGUSR2)
+
+
+def _in_foreground() -> bool:
+    try:
+        with open("/dev/tty", "rb", buffering=0) as tty:
+            return os.tcgetpgrp(tty.fileno()) == os.getpgrp()
+    except OSError:
+        return False
+
+
+def run_one(options: dict[str, Any], words: list[str]) -> int:
+    if not words:
+        raise BadValue("nothing to run: give a command; see `fifopool run --help`")
+    in_job = options["jobs"] is None and nesting.current_pool()
+    if options["pool"] is None and not (in_job or options["jobserver"]):
+        raise BadValue("cannot run: a private pool would limit nothing; name a pool with -p NAME")
+    reaper = Reaper(time_limit(options["timeout"]))
+    launcher = Launcher(lambda run, env, fds: start_words(run.item, env, fds), options["slot_var"])
+    client = Client(options["pool"], options["jobs"])
+    run = Run([os.fsencode(word) for word in words])
+    try:
+        run.token = token = client.acquire_for_job(options["weight"], client.lender(), options["wait"])
+    except TimeoutError:
+        terminal.complain(f"cannot run {words[0]}: no token came within {options['wait']:g} s")
+        return 75
+    jobserver = None
+    keyboard: list[int] = []
+
+    def forward(number: int, frame: object) -> None:
+        if number in _FROM_KEYBOARD and _in_foreground():  # the job has had it too
+            keyboard.append(number)
+        elif run.child:
+            run.child.signal(number)
+
+    signals.pthread_sigmask(signals.SIG_BLOCK, _FORWARDED)  # until there is a job to pass them to
+    terminal.catch(_FORWARDED, forward)
+    try:
+        if options["jobserver"]:
+            from ..jobs.jobserver import Jobserver
+
+            jobserver = Jobserver(client, token, options["weight"])
+            jobserver.set_flags(launcher.env)
+        launcher.launch(run, {}, jobserver.guard if jobserver else None)
+        if run.child:
+            if jobserver:
+                jobserver.serve(run.child.pid)
+            reaper.add(run)
+            signals.pthread_sigmask(signals.SIG_UNBLOCK, _FORWARDED)
+            while not reaper.step():
+                pass
+    finally:
+        if jobserver:
+            jobserver.close(in_good_order=run.returncode >= 0)
+    if not jobserver:
+        token.release()
+    if run.problem:
+        terminal.complain(f"cannot run {words[0]}: {run.problem}")
+    if run.timed_out:
+        terminal.complain(f"{words[0]} timed out: it ran for more than {options['timeout']:g} s")
+        return 124
+    if run.returncode == -signals.SIGINT and signals.SIGINT in keyboard:
+        terminal.die_by(signals.SIGINT)
+    return run.returncode if run.returncode >= 0 else 128 - run.returncode
+
+
+COMMAND = Command(
+    "run [options] [--] CMD...",
+    """
+Wait for a token, and run one job. Its arguments, stdio, terminal and status pass through.
+Without -p, the pool is the one that this runs in.
+
+Exit status: the job's; 75 if no token came within --wait; 124 on timeout; 125 for fifopool's own
+errors; 126 or 127 if the job cannot start; 128+n if signal n ended it.
+
+examples:
+  fifopool run -p db -j 2 -- ./nightly-report.sh
+  fifopool run -p db -j 1 --wait 0 -- ./sync.sh       # skip this run if the last still goes on
+  fifopool run -p gpus -j 4 --slot-var CUDA_VISIBLE_DEVICES -- python train.py
+  fifopool run -p cpu -j 16 --jobserver -- make
+""",
+    [
+        POOL,
+        JOBS,
+        Option("--wait SECS", "give up if no token comes in this time; 0 tries once", seconds),
+        TIMEOUT,
+        WEIGHT,
+        SLOT_VAR,
+        Option("--jobserver", "let make, ninja and cargo inside draw on the pool"),
+    ],
+    None,
+    run_one,
+)
+COMMANDS = {"run": COMMAND}

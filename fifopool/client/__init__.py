@@ -1,0 +1,1 @@
+"""Acquiring and releasing tokens from Python."""

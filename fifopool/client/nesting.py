@@ -1,0 +1,45 @@
+"""Which job this code runs in, and so whose token it may borrow."""
+
+from __future__ import annotations
+
+import os
+from _thread import get_ident
+
+from ..core.procs import HOLDS_VARIABLE
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from .token import Token
+
+POOL_VARIABLE = "FIFOPOOL"
+
+# Executor tasks that run in threads of this process, by thread. Other jobs are told through the environment.
+thread_jobs: dict[int, Token] = {}
+
+
+class Lender:
+    """A job's hold, as its children know it. `root` is the outermost hold, which has the tokens and slots."""
+
+    def __init__(self, life: str, hold: str, weight: int | str, root: str) -> None:
+        self.life, self.hold, self.weight, self.root = life, hold, int(weight), root
+
+    def environment(self, pool: str) -> dict[str, str]:
+        """The variables for this hold's job. Outer holds stay listed: they may belong to other pools."""
+        outer = os.environ.get(HOLDS_VARIABLE)
+        entry = f"{self.life},{self.hold},{self.weight},{self.root}"
+        return {POOL_VARIABLE: pool, HOLDS_VARIABLE: f"{entry} {outer}" if outer else entry}
+
+
+def current_pool() -> str | None:
+    token = thread_jobs.get(get_ident())
+    return (token.env if token else os.environ).get(POOL_VARIABLE) or None
+
+
+def lender(life: str) -> Lender | None:
+    """The innermost job of this pool that the calling thread runs in."""
+    token = thread_jobs.get(get_ident())
+    for entry in (token.env if token else os.environ).get(HOLDS_VARIABLE, "").split():
+        fields = entry.split(",")
+        if len(fields) == 4 and fields[0] == life and fields[2].isdigit():
+            return Lender(*fields)
+    return None

@@ -1,0 +1,1 @@
+"""`concurrent.futures` executors on a pool."""

@@ -1,0 +1,1 @@
+"""Jobs in other processes: forked functions, commands and builds."""

@@ -1,0 +1,146 @@
+"""`Pool.run`."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterable, Iterator
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from ..errors import BadValue, PoolError, ending
+from .child import Child, guard_fd
+from .launch import start_argv
+from .reaper import Run
+from .runner import Rules, Runner
+from .shell_line import start_line
+
+if TYPE_CHECKING:
+    from subprocess import Popen
+
+    from ..pool import Pool
+
+
+class Job(NamedTuple):
+    """A finished command. `returncode` is negative for a signal, and 126 or 127 if it could not start."""
+
+    command: Any
+    returncode: int
+    stdout: bytes | None
+    stderr: bytes | None
+    started: float
+    duration: float
+    process: Popen[Any] | None
+    timed_out: bool
+    tries: int
+
+
+class _Captured:
+    def __init__(self, run: Run) -> None:
+        self.out: list[bytes] = []
+        self.err: list[bytes] = []
+
+    def stdout(self, data: bytes) -> None:
+        self.out.append(data)
+
+    def stderr(self, data: bytes) -> None:
+        self.err.append(data)
+
+
+def _start_command(run: Run, env: dict[bytes, bytes], fds: dict[int, int]) -> Child:
+    item = run.item
+    if isinstance(item, (str, bytes)):
+        return start_line(os.fsencode(item), env, fds)
+    try:
+        argv = [os.fsencode(word) for word in ([item] if isinstance(item, os.PathLike) else item)]
+    except TypeError:
+        argv = []
+    if not argv:
+        raise BadValue(f"bad command {item!r}: it must be a string, or a sequence of strings")
+    return start_argv(argv, env, fds)
+
+
+class Batch:
+    """An iterator of Jobs. Nothing starts until it is iterated; leaving the loop stops the running jobs."""
+
+    def __init__(
+        self,
+        pool: Pool,
+        commands: Iterable[Any],
+        rules: Rules,
+        ordered: bool,
+        popen: Callable[..., Popen[Any]] | None,
+    ) -> None:
+        if isinstance(commands, (str, bytes)):
+            raise BadValue(f"bad commands {commands!r}: pass a list of commands, even for one")
+        self._pool, self._commands, self._ordered, self._popen = pool, iter(commands), ordered, popen
+        self._runner = Runner(pool, rules, self._start_with_hook if popen else _start_command, _Captured)
+        self._early: dict[int, Run] = {}  # finished ahead of their turn
+        self._jobs: Iterator[Job] | None = None
+        self._closed = self._complete = False
+        pool.work[self] = None
+
+    def __next__(self) -> Job:
+        if self._closed and not self._complete:
+            raise PoolError("cannot go on with the commands: they were stopped when their loop was left")
+        if self._jobs is None:
+            self._runner.start(enumerate(self._commands))
+            self._jobs = self._finished()
+        try:
+            return next(self._jobs)
+        except BaseException as error:
+            self._complete = self._complete or isinstance(error, StopIteration)
+            self.close()
+            raise
+
+    def __iter__(self) -> Iterator[Job]:
+        try:  # a `break` drops this generator, which is how we learn of it
+            while job := next(self, None):
+                yield job
+        finally:
+            self.close()
+
+    def close(self) -> None:
+        """Start nothing more, and stop the running jobs."""
+        if not self._closed and self in self._pool.work:  # a forked child leaves its parent's jobs alone
+            self._closed = True
+            del self._pool.work[self]
+            if self._jobs:
+                self._early.update((run.number, run) for run in self._runner.stop())
+
+    def finish(self, error: BaseException | None) -> None:
+        self.close()
+        if self._jobs is None:
+            raise PoolError("the commands never ran: the result of pool.run(...) was not iterated")
+        for run in self._early.values():
+            if run.returncode and not run.stopped:
+                raise PoolError(f"the command {run.item!r} {ending(run.returncode)}, and its Job was not collected")
+
+    def _finished(self) -> Iterator[Job]:
+        turn = 0
+        for run in self._runner.results():
+            self._early[run.number if self._ordered else turn] = run
+            while turn in self._early:
+                turn += 1
+                yield _job(self._early.pop(turn - 1))
+
+    def _start_with_hook(self, run: Run, env: dict[bytes, bytes], fds: dict[int, int]) -> Child:
+        assert self._popen
+        options = {name: fds[fd] for fd, name in enumerate(("stdin", "stdout", "stderr")) if fd in fds}
+        text = {os.fsdecode(name): os.fsdecode(value) for name, value in env.items()}
+        process = self._popen(run.item, **options, env=text, pass_fds=(fds[guard_fd()],))
+        return Child(process.pid, process)
+
+
+def _job(run: Run) -> Job:
+    stdout = stderr = None
+    if run.output:
+        stdout, stderr = b"".join(run.output.out), b"".join(run.output.err)
+    if run.problem:
+        message = f"cannot run {run.item!r:.200}: {run.problem}"
+        if stderr is None:
+            import logging
+
+            logging.getLogger("fifopool").info(message)
+        else:
+            stderr += os.fsencode(f"fifopool: {message}\n")
+    process = run.child.process if run.child else None
+    return Job(run.item, run.returncode, stdout, stderr, run.started, run.duration, process, run.timed_out, run.tries)

@@ -1,0 +1,87 @@
+"""Starting, signalling and reaping one child. Its pid stays ours, and safe to signal, until `reap`."""
+
+from __future__ import annotations
+
+import errno
+import os
+import time
+
+from ..core import kernel
+from ..core.kernel import signals
+from ..errors import PoolError
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Mapping
+    from subprocess import Popen
+    from typing import Any
+
+GUARD_FD = 251  # where a job inherits its guard: above what scripts use, below the lowest usual `ulimit -n`
+_SHORTAGES = (errno.EMFILE, errno.ENFILE, errno.EAGAIN, errno.ENOMEM)
+_PYTHON_IGNORES = (signals.SIGPIPE, signals.SIGXFSZ)
+
+
+def is_shortage(error: BaseException) -> bool:
+    """Whether descriptors, processes or memory ran out, which may pass when another job ends."""
+    return any(isinstance(each, OSError) and each.errno in _SHORTAGES for each in (error, error.__cause__))
+
+
+class Child:
+    def __init__(self, pid: int, process: Popen[Any] | None = None) -> None:
+        self.pid, self.process = pid, process
+        while True:
+            try:
+                self.fd = kernel.pidfd(pid)  # readable once the child has ended
+                return
+            except ProcessLookupError:  # someone has reaped it already
+                self.fd = os.eventfd(1, os.EFD_CLOEXEC)
+                self.pid = -pid
+                return
+            except OSError as error:  # it runs already, so giving up would lose it
+                if not is_shortage(error):
+                    raise
+                time.sleep(0.01)
+
+    def signal(self, number: int) -> None:
+        if self.fd >= 0 and self.pid > 0:
+            try:
+                os.kill(self.pid, number)
+            except (PermissionError, ProcessLookupError):
+                pass
+
+    def reap(self) -> int | None:
+        """Its return code in the style of `subprocess`, or None if something else took that."""
+        fd, self.fd = self.fd, -1
+        os.close(fd)
+        if self.process:
+            return self.process.wait()
+        try:
+            return os.waitstatus_to_exitcode(os.waitpid(abs(self.pid), 0)[1])
+        except ChildProcessError:
+            return None
+
+
+def require_statuses() -> None:
+    if signals.getsignal(signals.SIGCHLD) == signals.SIG_IGN:
+        raise PoolError("cannot run commands: this program ignores SIGCHLD, which discards their exit statuses")
+
+
+def guard_fd() -> int:
+    return min(GUARD_FD, os.sysconf("SC_OPEN_MAX") - 1)
+
+
+def spawn(program: bytes, argv: list[bytes], env: Mapping[bytes, bytes], fds: Mapping[int, int]) -> int:
+    """Start a program with the signal state of a fresh process. `fds` maps the child's descriptors to ours."""
+    if not program:
+        raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT))
+    actions = [(os.POSIX_SPAWN_DUP2, ours, theirs) for theirs, ours in fds.items()]
+    return os.posix_spawnp(program, argv, env, file_actions=actions, setsigdef=_PYTHON_IGNORES, setsigmask=())
+
+
+def start_failure(error: OSError | ValueError) -> tuple[int, str]:
+    """The exit status that a shell gives a command that cannot start, and the reason."""
+    if isinstance(error, ValueError):
+        return 126, "it contains a NUL byte"
+    if error.errno == errno.E2BIG:
+        return 126, "it is too long (one argument may have 128 KiB)"
+    return (127, "command not found") if error.errno == errno.ENOENT else (126, error.strerror or str(error))

@@ -1,0 +1,80 @@
+"""Turning a command and a token into a running job."""
+
+from __future__ import annotations
+
+import errno
+import os
+import time
+
+from ..errors import BadValue
+from . import child
+from .child import Child
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from .reaper import Run
+
+    Start = Callable[[Run, dict[bytes, bytes], dict[int, int]], Child]
+
+
+def check_variable(name: str | None) -> None:
+    if name is not None and not (isinstance(name, str) and name.isascii() and name.isidentifier()):
+        raise BadValue(f"bad variable name {name!r}: use letters, digits and '_'")
+
+
+def start_argv(argv: list[bytes], env: dict[bytes, bytes], fds: dict[int, int]) -> Child:
+    try:
+        return Child(child.spawn(argv[0], argv, env, fds))
+    except OSError as error:
+        if error.errno != errno.ENOEXEC:
+            raise
+    return start_argv([b"/bin/sh", b"-c", b'exec "$0" "$@"', *argv], env, fds)  # a script with no #! line
+
+
+def is_exported_function(name: bytes, env: dict[bytes, bytes]) -> bool:
+    return b"BASH_FUNC_" + name + b"%%" in env
+
+
+def start_words(argv: list[bytes], env: dict[bytes, bytes], fds: dict[int, int]) -> Child:
+    """Start a program, or a function that bash has exported."""
+    if is_exported_function(argv[0], env):
+        argv = [b"bash", b"-c", b'"$@"', b"bash", *argv]
+    return start_argv(argv, env, fds)
+
+
+class Launcher:
+    """`start(run, env, fds)` makes the process. `fds` maps descriptors of the job to ours, and has its guard."""
+
+    def __init__(self, start: Start, slot_var: str | None) -> None:
+        check_variable(slot_var)
+        child.require_statuses()
+        self.env = dict(os.environb)
+        self._start, self._slot_var = start, slot_var
+        self._guard_fd = child.guard_fd()
+
+    def launch(self, run: Run, fds: dict[int, int], guard: int | None = None) -> None:
+        """Start the job, or note in `run` why it cannot start. Raises if descriptors or processes are short."""
+        token = run.token
+        env = self.env.copy()
+        for name, value in token.env.items():
+            env[name.encode()] = os.fsencode(value)
+        if self._slot_var:
+            env[self._slot_var.encode()] = ",".join(map(str, token.slots)).encode()
+        fds[self._guard_fd] = token.guard(guard)
+        try:
+            run.started, run.began = time.time(), time.monotonic()
+            run.child = self._start(run, env, fds)
+            token.note_pid(abs(run.child.pid))
+        except OSError as error:
+            if child.is_shortage(error) or error.errno is None:
+                raise
+            run.returncode, run.problem = child.start_failure(error)
+        except ValueError as error:
+            if "null" not in str(error):
+                raise
+            run.returncode, run.problem = child.start_failure(error)
+        finally:
+            if guard is None:
+                os.close(fds[self._guard_fd])

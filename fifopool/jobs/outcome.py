@@ -1,0 +1,78 @@
+"""Forking, and carrying a call's value or exception back from the child."""
+
+from __future__ import annotations
+
+import os
+import sys
+import warnings
+from pickle import HIGHEST_PROTOCOL, dumps, loads
+from typing import Any
+
+from ..client.member import members
+from ..errors import PoolError
+
+
+class RemoteTraceback(Exception):
+    """The cause of an exception from a child, whose text is the child's traceback."""
+
+
+def flush() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        try:
+            stream.flush()
+        except (AttributeError, OSError, ValueError):
+            pass
+
+
+def fork() -> int:
+    flush()  # or the child would print the parent's pending output again
+    if sys.version_info >= (3, 12):
+        # Python warns whenever other threads exist. Our children use no lock of ours that a thread can
+        # hold, and Python renews its own. `catch_warnings` would not be thread-safe.
+        if not warnings.filters or getattr(warnings.filters[0][3], "pattern", "") != __name__:
+            warnings.filterwarnings("ignore", category=DeprecationWarning, module=__name__)
+    return os.fork()
+
+
+def enter_job(env: dict[str, str]) -> None:
+    """Make this process a job, whose uses of the pool borrow its token."""
+    os.environ.update(env)
+    for member in members:
+        member.trusted_until = 0.0
+
+
+def pack_value(value: object) -> bytes:
+    try:
+        return dumps((value,), HIGHEST_PROTOCOL)
+    except Exception as error:
+        return pack_error(error, "cannot pickle the result")
+
+
+def pack_error(error: BaseException, failed: str | None = None) -> bytes:
+    import traceback
+
+    summary = traceback.format_exception_only(error)[-1].strip()
+    trace = "".join(traceback.format_exception(error))
+    try:
+        pickled = dumps(PoolError(f"{failed}: {summary}") if failed else error)
+    except Exception as why:
+        pickled = dumps(PoolError(f"cannot pickle the exception {summary}: {why}"))
+    return dumps((pickled, summary, trace))
+
+
+def unpack(data: bytes | bytearray | memoryview) -> tuple[Any, BaseException | None]:
+    """The value and None, or None and the exception."""
+    try:
+        parts = loads(data)
+    except Exception as why:
+        return None, PoolError(f"cannot unpickle the result: {why!r}")
+    if len(parts) == 1:
+        return parts[0], None
+    pickled, summary, trace = parts
+    try:
+        error = loads(pickled)
+        error.__cause__ = RemoteTraceback(f"\n{trace.rstrip()}")
+    except Exception as why:
+        error = PoolError(f"cannot rebuild the exception {summary}: {why!r}")
+        error.__cause__ = RemoteTraceback(f"\n{trace.rstrip()}")
+    return None, error

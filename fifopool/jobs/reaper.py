@@ -1,0 +1,176 @@
+"""Watching running commands: their output, their time limits, their end, and then their tokens."""
+
+from __future__ import annotations
+
+import os
+import select
+import time
+from _thread import allocate_lock
+
+from ..core.kernel import signals
+from ..core.pipe import Bell, count
+from .child import Child
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+    from ..client.token import JobToken
+    from .family import Family
+
+GRACE_SECONDS = 2.0
+_LOOK_SECONDS = 0.02
+
+
+class Run:
+    """One try at one command."""
+
+    def __init__(self, item: Any, number: int = 1, tries: int = 1) -> None:
+        self.item, self.number, self.tries = item, number, tries
+        self.token: JobToken
+        self.child: Child | None = None
+        self.pipes: dict[int, Callable[[bytes], object]] = {}  # where to put what each pipe gives
+        self.output: Any = None
+        self.started, self.began = time.time(), time.monotonic()
+        self.duration = 0.0
+        self.returncode = 0
+        self.problem = ""  # why it could not start
+        self.timed_out = self.stopped = self.exited = False
+        self.deadline = float("inf")  # of its time limit, and then of its grace period
+        self.family: Family | None = None
+
+
+class Reaper:
+    """One thread calls `step`. Any may call the rest."""
+
+    def __init__(self, timeout: float | None = None) -> None:
+        self.running: dict[Run, None] = {}
+        self._timeout = timeout
+        self._mutex = allocate_lock()
+        self._by_fd: dict[int, Run] = {}
+        self._timed: dict[Run, None] = {}  # in order of deadline, as all have the same time limit
+        self._stopping: list[Run] = []
+        self._next_look = 0.0
+        self._stop_at: float | None = None
+        self._bell = Bell()
+        self._poll = select.epoll()
+        self._poll.register(self._bell.fd, select.EPOLLIN | select.EPOLLET)
+
+    def add(self, run: Run) -> None:
+        assert run.child
+        with self._mutex:
+            self.running[run] = None
+            for fd in (*run.pipes, run.child.fd):
+                self._by_fd[fd] = run
+                self._poll.register(fd, select.EPOLLIN)
+            if self._timeout:
+                run.deadline = run.began + self._timeout
+                self._timed[run] = None
+                if len(self._timed) == 1:
+                    self.wake()
+
+    def wake(self) -> None:
+        self._bell.ring()
+
+    def stop_all(self, grace: float = GRACE_SECONDS) -> None:
+        """TERM every job and its descendants, and KILL those that outlast the grace period."""
+        self._stop_at = min(self._stop_at or float("inf"), time.monotonic() + grace)
+        self.wake()
+
+    def step(self, most: float = 3600) -> list[Run]:
+        """Wait for something to happen, and return the jobs that ended. Their tokens are still held."""
+        if self._stopping:
+            most = min(most, _LOOK_SECONDS)
+        if self._timed:
+            with self._mutex:
+                most = min(most, max(0, next(iter(self._timed)).deadline - time.monotonic()))
+        ended = []
+        for fd, _ in self._poll.poll(most, 256):
+            run = self._by_fd.get(fd)
+            if run is None:
+                continue
+            if fd in run.pipes:
+                if data := os.read(fd, 65536):
+                    run.pipes[fd](data)
+                else:
+                    self._close(run, fd)
+                continue
+            self._forget(fd)
+            run.exited = True
+            if run.family is None:
+                ended.append(run)
+            self._next_look = 0.0
+        if self._timed or self._stopping or self._stop_at:
+            ended += self._enforce()
+        for run in ended:
+            self._finish(run)
+        return ended
+
+    def _forget(self, fd: int) -> None:
+        del self._by_fd[fd]
+        self._poll.unregister(fd)  # closing is not enough while a fork has a copy
+
+    def _close(self, run: Run, fd: int) -> None:
+        self._forget(fd)
+        del run.pipes[fd]
+        os.close(fd)
+
+    def _finish(self, run: Run) -> None:
+        assert run.child
+        run.duration = time.monotonic() - run.began
+        # The job ends with its exit, not with its pipes: a daemon that it left may keep those open.
+        for fd, put in list(run.pipes.items()):
+            if waiting := count(fd):
+                put(os.read(fd, waiting))
+            self._close(run, fd)
+        with self._mutex:
+            del self.running[run]
+            self._timed.pop(run, None)
+        returncode = run.child.reap()
+        run.returncode = 255 if returncode is None else returncode
+        if run.family and not run.returncode:
+            run.returncode = -signals.SIGTERM
+
+    def _enforce(self) -> list[Run]:
+        from . import family
+
+        now = time.monotonic()
+        with self._mutex:
+            due = []
+            for run in self.running if self._stop_at else self._timed:
+                if not self._stop_at and run.deadline > now:
+                    break
+                if not (run.exited or run.family):
+                    due.append(run)
+        if not due and (not self._stopping or now < self._next_look):
+            return []
+        try:
+            fresh = {run: family.Family(run.child.pid, run.token.id) for run in due if run.child}
+            family.refresh([*fresh.values(), *(run.family for run in self._stopping if run.family)])
+        except OSError:  # out of descriptors for now
+            time.sleep(_LOOK_SECONDS)
+            self.wake()
+            return []
+        self._next_look = time.monotonic() + _LOOK_SECONDS
+        for run, members in fresh.items():
+            run.family, run.deadline = members, now + GRACE_SECONDS
+            run.stopped = self._stop_at is not None
+            run.timed_out = not run.stopped
+            members.signal(signals.SIGTERM, signals.SIGCONT)
+            self._stopping.append(run)
+            with self._mutex:
+                self._timed.pop(run, None)
+        ended = []
+        for run in self._stopping:
+            assert run.family
+            if run.exited and not run.family.members:
+                ended.append(run)
+            elif now >= min(run.deadline, self._stop_at or run.deadline):
+                run.family.signal(signals.SIGKILL)
+        self._stopping = [run for run in self._stopping if run not in ended]
+        return ended
+
+    def close(self) -> None:
+        self._poll.close()
+        self._bell.close()
