@@ -49,12 +49,11 @@ class Pool(Client):
 
     def fork(self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> Worker[T]:
         """Wait for a token, then call `fn` in a forked child."""
-        work = self.work
-        if self._forks is None:
+        if self._forks is None or self._owner != os.getpid():
             from .jobs.fork import Forks
 
-            self._forks = Forks(self)
-            work[self._forks] = None
+            self.work[forks := Forks(self)] = None
+            self._forks = forks
         return self._forks.start(fn, args, kwargs)
 
     def run(

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import os
-from time import monotonic
 
 from ..core import registry
-from ..core.life import GATE, LIMIT, Life
+from ..core.life import LIMIT, Life
 from ..errors import BadValue, PoolError
 from . import nesting
-from .member import TURN_SECONDS, Member
+from .member import Member
 from .nesting import thread_jobs
 from .search import Search, check_weight
 from .token import JobToken, Token
@@ -76,26 +75,10 @@ class Client:
 
     def acquire(self, weight: int = 1, timeout: float | None = None) -> Token:
         """Wait for `weight` tokens, taken whole. Raises TimeoutError after `timeout` seconds; 0 tries once."""
-        member = self._member
         token = Token()
-        if weight == 1 and monotonic() < member.trusted_until and not (member.line.places or thread_jobs):
-            try:
-                row = member.spare.pop()
-            except IndexError:
-                pass
-            else:
-                try:
-                    if row.take_one() and member.words[GATE]:
-                        token._row = row
-                        return token
-                except BaseException:
-                    member.release(row)
-                    raise
-                member.release(row)
-        lender = self.lender()
-        token._row = self._search(weight, timeout, None, lender)
-        if lender is None and not self._member.closed:
-            self._member.trusted_until = monotonic() + TURN_SECONDS
+        token._row = (weight == 1 and not thread_jobs and self._member.take_free()) or self._search(
+            weight, timeout, None, self.lender()
+        )
         return token
 
     def acquire_async(self, weight: int = 1, timeout: float | None = None) -> Acquisition:
@@ -121,7 +104,15 @@ class Client:
     ) -> JobToken:
         """Raises Cancelled once `cancelled()` is true. Call `wake` after making it so."""
         token = JobToken()
-        token._row = self._search(weight, timeout, cancelled, lender)
+        token._row = (weight == 1 and not lender and self._member.take_free()) or self._search(
+            weight, timeout, cancelled, lender
+        )
+        return token
+
+    def acquire_here(self) -> JobToken:
+        """One token for a job of the calling thread."""
+        token = JobToken()
+        token._row = (not thread_jobs and self._member.take_free()) or self._search(1, None, None, self.lender())
         return token
 
     def wake(self) -> None:
@@ -139,7 +130,10 @@ class Client:
             raise BadValue(f"bad timeout {timeout!r}: it must be a number of seconds")
         life = self._member.life
         try:
-            return Search(self.member, weight, lender).run(timeout, cancelled)
+            member = self.member
+            row = Search(member, weight, lender).run(timeout, cancelled)
+            member.trusted_until = 0.0 if lender or member.closed else member.checked_until
+            return row
         except TimeoutError:
             raise
         except FileNotFoundError:

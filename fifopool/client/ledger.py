@@ -5,7 +5,7 @@ from __future__ import annotations
 import mmap
 import os
 from _struct import Struct
-from os import readv, write
+from os import F_OK, access, readv, write
 from time import monotonic
 
 from ..core import kernel, records
@@ -24,7 +24,7 @@ _TOKEN_BYTE = TOKEN[0]
 class Row:
     """One hold's record, and what this process alone needs to know about the hold."""
 
-    __slots__ = ("_bytes", "_cell", "_clock", "_halves", "_words", "index", "lender", "mark", "member", "name",
+    __slots__ = ("_bytes", "_cell", "_clock", "_halves", "_id", "_words", "index", "lender", "mark", "member", "name",
                  "slots", "weight")  # fmt: skip
 
     def __init__(self, member: Member, name: str, index: int, memory: mmap.mmap) -> None:
@@ -65,6 +65,15 @@ class Row:
             member.spare.append(self)
         return True
 
+    def give_unless_lent(self) -> bool:
+        """Release a forked worker's one token, in few steps."""
+        self._bytes[1] = RELEASING
+        if access(f"{self.member.life.loans}/{self._id}", F_OK, follow_symlinks=False):
+            return False
+        write(self.member.pipe, TOKEN)
+        self._words[0] = 0
+        return True
+
     def gather(self) -> bool:
         """Read tokens until the row has its weight or the pipe is empty."""
         while self.tokens < self.weight:
@@ -86,12 +95,14 @@ class Row:
 
     @property
     def id(self) -> str:
-        return records.row_id(self.name, self.index, self.identify())
+        self.identify()
+        return self._id
 
     def identify(self) -> int:
         """Give the hold a mark, which sets it apart from the row's other holds and rules out `give_one`."""
         if not self.mark:
             self.mark = self._words[2] = self.member.new_mark()
+            self._id = records.row_id(self.name, self.index, self.mark)
         return self.mark
 
     def weigh(self, weight: int) -> None:

@@ -7,12 +7,13 @@ from _thread import RLock
 from time import monotonic
 
 from ..core import claims, kernel, pipe, records, standby
-from ..core.life import ENDED, MEMBER_MARK, Life
+from ..core.life import ENDED, GATE, MEMBER_MARK, Life
 from ..errors import PoolError
 from .ledger import Ledger, Row
 from .nesting import thread_jobs
 
 TURN_SECONDS = 0.001  # how long a client may go on reusing a token for brief holds while others wait
+_CHECK_SECONDS = 0.02
 
 members: set[Member] = set()
 
@@ -24,7 +25,7 @@ class Member:
         self.pipe = pipe.connect(life.anchor)
         self.line = pipe.Line(self.pipe)
         self.spare: list[Row] = []
-        self.trusted_until = 0.0  # until then, `acquire` may skip `check`
+        self.trusted_until = 0.0  # until then, a request needs no `check` and has no loan to look for
         self.turn_ends = 0.0  # until then, `release` need not ask whether anyone waits
         self.closed = self.forked = False
         self.private: set[int] = set()  # descriptors whose locks must die with this process
@@ -34,7 +35,7 @@ class Member:
         self._out = 0  # rows that are not handed off or retired
         self._key = int.from_bytes(os.urandom(5), "big") + 1 << 20
         self._marks = iter(range(self._key + 1, 1 << 61))
-        self._checked_until = 0.0
+        self.checked_until = 0.0
         self._slot_table = -1
         members.add(self)
 
@@ -50,14 +51,31 @@ class Member:
             raise PoolError(f"cannot use {self.life.label}: it is closed")
         if self.words[ENDED]:
             raise self.life.gone()
-        if (now := monotonic()) > self._checked_until:
+        if (now := monotonic()) > self.checked_until:
             if not self.life.intact():
                 raise self.life.gone()
             try:
                 standby.ensure_keeper(self.life)
             except (OSError, PoolError):  # short of descriptors or processes: the limit holds without it
                 pass
-            self._checked_until = now + TURN_SECONDS
+            self.checked_until = now + _CHECK_SECONDS
+
+    def take_free(self) -> Row | None:
+        """The short way to one token, when it lies in the pipe and nothing else needs doing."""
+        if monotonic() > self.trusted_until or self.line.places:
+            return None
+        try:
+            row = self.spare.pop()
+        except IndexError:
+            return None
+        try:
+            if row.take_one() and self.words[GATE]:
+                return row
+        except BaseException:
+            self.release(row)
+            raise
+        self.release(row)
+        return None
 
     def new_mark(self) -> int:
         return next(self._marks)
@@ -65,7 +83,7 @@ class Member:
     def new_row(self) -> Row:
         with self._mutex:
             self.check()
-            if not self.spare:
+            if not self.spare and len(self._handed_off) >= records.ROWS // 2:
                 for row in [row for row in self._handed_off if row.idle]:
                     self._handed_off.remove(row)
                     self._out += 1

@@ -93,7 +93,10 @@ class JobToken(Token):
         """A descriptor for the job to inherit. The hold lives while any process has it open."""
         row = self._held()
         if fd is None:
-            fd = kernel.reopen(row.member.life.state, os.O_RDWR if wakes_keeper else os.O_RDONLY)
+            try:
+                fd = os.open(f"{row.member.life.path}/state", os.O_RDWR if wakes_keeper else os.O_RDONLY)
+            except FileNotFoundError:
+                raise row.member.life.gone() from None
         kernel.mark(fd, row.identify())
         return fd
 
@@ -114,7 +117,8 @@ class JobToken(Token):
 
     def release_in_child(self) -> None:
         row, self._row = self._held(), None
-        row.member.release(row)
+        if row.lender or not row.give_unless_lent():
+            row.member.release(row)
 
     def pass_to(self, record: str) -> dict[str, str]:
         """Lend the token to a bash record for good, and return the variables for its job."""

@@ -19,8 +19,9 @@ def locked(life: Life) -> kernel.Locked:
 
 
 def borrower(life: Life, lender: str) -> records.Hold | None:
+    path = f"{life.loans}/{lender}"
     try:
-        return records.find(life, os.readlink(f"{life.loans}/{lender}"))
+        return records.find(life, os.readlink(path)) if os.access(path, os.F_OK, follow_symlinks=False) else None
     except FileNotFoundError:
         return None
 

@@ -87,11 +87,10 @@ class _Worker:
             self.process.signal(signal.SIGKILL)
         else:
             self.send(b"")
-        returncode = self._server.reap(abs(self.process.pid))
-        fd, self.process.fd = self.process.fd, -1
-        for each in (fd, *self._fds):
-            os.close(each)
-        return returncode
+        self.process.close()
+        for fd in self._fds:
+            os.close(fd)
+        return self._server.reap(self.process.pid)
 
 
 class _ProcessLane(Lane):
@@ -141,7 +140,7 @@ class _ProcessLane(Lane):
         while self.worker is None:
             self.dispatcher.recall(self)  # others need not wait for a worker to start
             self.worker = worker = _Worker(self._executor._server)
-            token.note_pid(abs(worker.process.pid))
+            token.note_pid(worker.process.pid)
             if self._executor._initializer:
                 worker.send(dumps((token.env, None, [None])))
                 while not ((outcomes := worker.receive(None)) or worker.ended):
@@ -151,7 +150,7 @@ class _ProcessLane(Lane):
                     raise BrokenProcessPool(f"the initializer failed: {failure!r}") from failure
         if self._executor._aborted:
             self.worker.process.signal(signal.SIGKILL)
-        token.note_pid(abs(self.worker.process.pid))
+        token.note_pid(self.worker.process.pid)
         return self.worker
 
     def _pickle(self, most: int) -> tuple[bytes | None, list[bytes]]:

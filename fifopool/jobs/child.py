@@ -26,39 +26,53 @@ def is_shortage(error: BaseException) -> bool:
     return any(isinstance(each, OSError) and each.errno in _SHORTAGES for each in (error, error.__cause__))
 
 
+def watch(pid: int) -> int:
+    """A descriptor that is readable once the child has ended."""
+    while True:
+        try:
+            return kernel.pidfd(pid)
+        except ProcessLookupError:  # something else has reaped it
+            return os.eventfd(1, os.EFD_CLOEXEC)
+        except OSError as error:  # the child runs already, so giving up would lose it
+            if not is_shortage(error):
+                raise
+            time.sleep(0.01)
+
+
+def has_ended(pid: int) -> bool:
+    try:
+        return os.waitid(os.P_PID, pid, os.WEXITED | os.WNOHANG | os.WNOWAIT) is not None
+    except ChildProcessError:
+        return True
+
+
+def reap(pid: int) -> int | None:
+    """The return code in the style of `subprocess`, or None if something else took it."""
+    try:
+        return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+    except ChildProcessError:
+        return None
+
+
 class Child:
     def __init__(self, pid: int, process: Popen[Any] | None = None) -> None:
         self.pid, self.process = pid, process
-        while True:
-            try:
-                self.fd = kernel.pidfd(pid)  # readable once the child has ended
-                return
-            except ProcessLookupError:  # someone has reaped it already
-                self.fd = os.eventfd(1, os.EFD_CLOEXEC)
-                self.pid = -pid
-                return
-            except OSError as error:  # it runs already, so giving up would lose it
-                if not is_shortage(error):
-                    raise
-                time.sleep(0.01)
+        self.fd = watch(pid)
 
     def signal(self, number: int) -> None:
-        if self.fd >= 0 and self.pid > 0:
-            try:
+        try:
+            if self.fd >= 0:
                 os.kill(self.pid, number)
-            except (PermissionError, ProcessLookupError):
-                pass
+        except (PermissionError, ProcessLookupError):
+            pass
 
-    def reap(self) -> int | None:
-        """Its return code in the style of `subprocess`, or None if something else took that."""
+    def close(self) -> None:
         fd, self.fd = self.fd, -1
         os.close(fd)
-        if self.process:
-            return self.process.wait()
-        try:
-            return os.waitstatus_to_exitcode(os.waitpid(abs(self.pid), 0)[1])
-        except ChildProcessError:
-            return None
+
+    def reap(self) -> int | None:
+        self.close()
+        return self.process.wait() if self.process else reap(self.pid)
 
 
 def require_statuses() -> None:

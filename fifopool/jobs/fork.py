@@ -1,4 +1,8 @@
-"""`Pool.fork`. The child releases its own token, so the parent needs no thread and may be busy or dead."""
+"""`Pool.fork`. The child releases its own token, so the parent needs no thread and may be busy or dead.
+
+After a fork, each page that Python touches costs a fault on both sides. So the usual path is kept
+short, and ended workers are collected several at a time.
+"""
 
 from __future__ import annotations
 
@@ -13,20 +17,19 @@ from ..client.token import JobToken
 from ..core import kernel
 from ..core.kernel import signals
 from ..errors import WorkerDied
-from . import outcome
-from .child import Child
+from . import child, outcome
 
 T = TypeVar("T")
+_COLLECT_EVERY = 16
 
 
 class Worker(Generic[T]):
     """A function that runs in a forked child."""
 
-    def __init__(self, forks: Forks, child: Child, result_file: int) -> None:
-        self.pid = child.pid
-        self._forks, self._child, self._file = forks, child, result_file
-        self._value: T
-        self._error: BaseException | None = None
+    pid: int
+    _forks: Forks
+    _value: T
+    _error: BaseException | None = None
 
     def result(self, timeout: float | None = None) -> T:
         """The function's value. Raises its exception, WorkerDied, or TimeoutError if it is still running."""
@@ -37,16 +40,6 @@ class Worker(Generic[T]):
             raise self._error
         return self._value
 
-    def _collect(self) -> None:
-        returncode = self._child.reap()
-        with open(self._file, "rb", buffering=0) as file:
-            file.seek(0)
-            data = file.read()
-        if returncode or not data:
-            self._error = WorkerDied.of(self.pid, returncode)
-        else:
-            self._value, self._error = outcome.unpack(data)
-
 
 class Forks:
     """The workers of one pool in one process."""
@@ -54,59 +47,62 @@ class Forks:
     def __init__(self, client: Client) -> None:
         self.unseen: dict[Worker[Any], None] = {}  # failures that no `result` has raised
         self._client = client
-        self._running: dict[int, Worker[Any]] = {}  # by pidfd
-        self._ended = select.epoll()
+        self._unreaped: dict[Worker[Any], int] = {}  # with the file for each one's result
+        self._collect_at = _COLLECT_EVERY
         self._mutex = RLock()
 
     def start(self, fn: Callable[..., T], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Worker[T]:
-        token = self._client.acquire_for_job(1, self._client.lender())
-        fds: list[int] = []
-        try:
+        if len(self._unreaped) >= self._collect_at:
             self._collect_ended()
-            fds.append(kernel.memfd())
-            fds.append(token.guard(wakes_keeper=True))
-            env = token.env
+        worker: Worker[T] = Worker()
+        worker._forks = self
+        token = self._client.acquire_here()
+        result_file = guard = -1
+        try:
+            result_file = kernel.memfd()
+            guard = token.guard(wakes_keeper=True)
             token.detach()
-            pid = outcome.fork()
-        except OSError:
-            token.release()
-            for fd in fds:
-                os.close(fd)
+            worker.pid = outcome.fork()
+            if worker.pid == 0:
+                _work(token, result_file, fn, args, kwargs)
+            self._unreaped[worker] = result_file
+        except BaseException:
+            token.detach()  # after Ctrl-C the child may exist, so let the keeper judge
+            if result_file >= 0:
+                os.close(result_file)
             raise
-        except BaseException:  # the child may exist, so let the keeper judge
-            token.detach()
+        finally:
+            if guard >= 0:
+                os.close(guard)
             token.forget()
-            for fd in fds:
-                os.close(fd)
-            raise
-        if pid == 0:
-            _work(token, env, fds[0], fn, args, kwargs)
-        os.close(fds[1])
-        token.forget()
-        worker: Worker[T] = Worker(self, Child(pid), fds[0])
-        with self._mutex:
-            self._running[worker._child.fd] = worker
-            self._ended.register(worker._child.fd, select.EPOLLIN)
         return worker
 
     def _collect_ended(self) -> None:
         """Reap as we go, or 10,000 workers would leave as many zombies and descriptors."""
         with self._mutex:
-            for fd, _ in self._ended.poll(0, 64) if self._running else ():
-                self._collect(self._running[fd])
+            for worker in list(self._unreaped):
+                if child.has_ended(worker.pid):
+                    self._collect(worker)
+            self._collect_at = len(self._unreaped) * 5 // 4 + _COLLECT_EVERY
 
     def _collect(self, worker: Worker[Any]) -> None:
-        self._ended.unregister(worker._child.fd)
-        del self._running[worker._child.fd]
-        worker._collect()
-        if worker._error:
-            self.unseen[worker] = None
+        returncode = child.reap(worker.pid)
+        with open(self._unreaped[worker], "rb", buffering=0) as file:
+            file.seek(0)
+            data = file.read()
+            if returncode or not data:
+                worker._error = WorkerDied.of(worker.pid, returncode)
+            else:
+                worker._value, worker._error = outcome.unpack(data)
+            if worker._error:
+                self.unseen[worker] = None
+            del self._unreaped[worker]
 
     def wait(self, worker: Worker[Any], timeout: float | None) -> bool:
         with self._mutex:
-            if worker._child.fd < 0:
+            if worker not in self._unreaped:
                 return True
-            fd = os.dup(worker._child.fd)  # another thread may collect the worker meanwhile
+            fd = child.watch(worker.pid)
         try:
             poll = select.poll()
             poll.register(fd, select.POLLIN)
@@ -115,36 +111,30 @@ class Forks:
         finally:
             os.close(fd)
         with self._mutex:
-            if worker._child.fd >= 0:
+            if worker in self._unreaped:  # unless another thread was quicker
                 self._collect(worker)
         return True
 
     def finish(self, error: BaseException | None) -> None:
         with self._mutex:
-            workers = list(self._running.values())
-            if isinstance(error, KeyboardInterrupt):
-                for worker in workers:
-                    worker._child.signal(signals.SIGTERM)
+            workers = list(self._unreaped)
+            for worker in workers if isinstance(error, KeyboardInterrupt) else ():
+                if not child.has_ended(worker.pid):
+                    os.kill(worker.pid, signals.SIGTERM)
         for worker in workers:
             self.wait(worker, None)
-        self._ended.close()
         for worker in list(self.unseen):
             worker.result()
 
 
 def _work(
-    token: JobToken,
-    env: dict[str, str],
-    result_file: int,
-    fn: Callable[..., object],
-    args: tuple[Any, ...],
-    kwargs: dict[str, Any],
+    token: JobToken, result_file: int, fn: Callable[..., object], args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> NoReturn:
     status = 1
     try:
         pid = os.getpid()
         token.note_pid(pid)
-        outcome.enter_job(env)
+        outcome.enter_job(token.env)
         try:
             result = outcome.pack_value(fn(*args, **kwargs))
         except SystemExit as request:  # raising it in the parent would end that too

@@ -66,7 +66,7 @@ class Launcher:
         try:
             run.started, run.began = time.time(), time.monotonic()
             run.child = self._start(run, env, fds)
-            token.note_pid(abs(run.child.pid))
+            token.note_pid(run.child.pid)
         except OSError as error:
             if child.is_shortage(error) or error.errno is None:
                 raise

@@ -36,7 +36,8 @@ def fork() -> int:
 
 def enter_job(env: dict[str, str]) -> None:
     """Make this process a job, whose uses of the pool borrow its token."""
-    os.environ.update(env)
+    for name in env:
+        os.environ[name] = env[name]
     for member in members:
         member.trusted_until = 0.0
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import select
 import time
-from _thread import allocate_lock
 
 from ..core.kernel import signals
 from ..core.pipe import Bell, count
@@ -21,6 +20,7 @@ if TYPE_CHECKING:
 
 GRACE_SECONDS = 2.0
 _LOOK_SECONDS = 0.02
+_YOUNG_SECONDS = 0.005
 
 
 class Run:
@@ -42,14 +42,15 @@ class Run:
 
 
 class Reaper:
-    """One thread calls `step`. Any may call the rest."""
+    """Other threads may call only `wake` and `stop_all`."""
 
     def __init__(self, timeout: float | None = None) -> None:
         self.running: dict[Run, None] = {}
         self._timeout = timeout
-        self._mutex = allocate_lock()
         self._by_fd: dict[int, Run] = {}
         self._timed: dict[Run, None] = {}  # in order of deadline, as all have the same time limit
+        self._young: dict[Run, None] = {}
+        self._talkative = False  # some job has filled its pipe
         self._stopping: list[Run] = []
         self._next_look = 0.0
         self._stop_at: float | None = None
@@ -59,16 +60,25 @@ class Reaper:
 
     def add(self, run: Run) -> None:
         assert run.child
-        with self._mutex:
-            self.running[run] = None
-            for fd in (*run.pipes, run.child.fd):
-                self._by_fd[fd] = run
-                self._poll.register(fd, select.EPOLLIN)
-            if self._timeout:
-                run.deadline = run.began + self._timeout
-                self._timed[run] = None
-                if len(self._timed) == 1:
-                    self.wake()
+        self.running[run] = None
+        self._watch(run, run.child.fd)
+        if run.pipes:
+            self._young[run] = None
+        if self._timeout:
+            run.deadline = run.began + self._timeout
+            self._timed[run] = None
+
+    def _watch(self, run: Run, fd: int) -> None:
+        self._by_fd[fd] = run
+        self._poll.register(fd, select.EPOLLIN)
+
+    def _watch_pipes(self) -> None:
+        """Polling a job's pipes costs more than all else, and a brief job that says little can do without."""
+        born_by = time.monotonic() - (0 if self._talkative else _YOUNG_SECONDS)
+        while self._young and (run := next(iter(self._young))).began <= born_by:
+            del self._young[run]
+            for fd in run.pipes:
+                self._watch(run, fd)
 
     def wake(self) -> None:
         self._bell.ring()
@@ -80,11 +90,13 @@ class Reaper:
 
     def step(self, most: float = 3600) -> list[Run]:
         """Wait for something to happen, and return the jobs that ended. Their tokens are still held."""
+        self._watch_pipes()
+        if self._young:
+            most = min(most, _YOUNG_SECONDS)
         if self._stopping:
             most = min(most, _LOOK_SECONDS)
         if self._timed:
-            with self._mutex:
-                most = min(most, max(0, next(iter(self._timed)).deadline - time.monotonic()))
+            most = min(most, max(0, next(iter(self._timed)).deadline - time.monotonic()))
         ended = []
         for fd, _ in self._poll.poll(most, 256):
             run = self._by_fd.get(fd)
@@ -92,6 +104,7 @@ class Reaper:
                 continue
             if fd in run.pipes:
                 if data := os.read(fd, 65536):
+                    self._talkative |= len(data) == 65536
                     run.pipes[fd](data)
                 else:
                     self._close(run, fd)
@@ -112,7 +125,8 @@ class Reaper:
         self._poll.unregister(fd)  # closing is not enough while a fork has a copy
 
     def _close(self, run: Run, fd: int) -> None:
-        self._forget(fd)
+        if fd in self._by_fd:
+            self._forget(fd)
         del run.pipes[fd]
         os.close(fd)
 
@@ -124,9 +138,9 @@ class Reaper:
             if waiting := count(fd):
                 put(os.read(fd, waiting))
             self._close(run, fd)
-        with self._mutex:
-            del self.running[run]
-            self._timed.pop(run, None)
+        del self.running[run]
+        self._young.pop(run, None)
+        self._timed.pop(run, None)
         returncode = run.child.reap()
         run.returncode = 255 if returncode is None else returncode
         if run.family and not run.returncode:
@@ -136,13 +150,12 @@ class Reaper:
         from . import family
 
         now = time.monotonic()
-        with self._mutex:
-            due = []
-            for run in self.running if self._stop_at else self._timed:
-                if not self._stop_at and run.deadline > now:
-                    break
-                if not (run.exited or run.family):
-                    due.append(run)
+        due = []
+        for run in self.running if self._stop_at else self._timed:
+            if not self._stop_at and run.deadline > now:
+                break
+            if not (run.exited or run.family):
+                due.append(run)
         if not due and (not self._stopping or now < self._next_look):
             return []
         try:
@@ -159,8 +172,7 @@ class Reaper:
             run.timed_out = not run.stopped
             members.signal(signals.SIGTERM, signals.SIGCONT)
             self._stopping.append(run)
-            with self._mutex:
-                self._timed.pop(run, None)
+            self._timed.pop(run, None)
         ended = []
         for run in self._stopping:
             assert run.family

@@ -1,7 +1,7 @@
 """Running a stream of commands on a pool, for `Pool.run` and `fifopool map`.
 
-One thread reads the input, waits for a token and starts the job. Another reaps and releases.
-The caller only collects results, so none of the three can hold up the others' work.
+One thread starts jobs, reaps them and releases their tokens. It never waits for the input, for
+a token or for the caller, who only collects results.
 """
 
 from __future__ import annotations
@@ -9,22 +9,26 @@ from __future__ import annotations
 import os
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from queue import Empty, SimpleQueue
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from ..client.client import Client
-from ..client.search import Cancelled
+from ..client.token import JobToken
 from ..errors import PoolError, time_limit, whole_number
 from .child import is_shortage
 from .launch import Launcher
 from .reaper import GRACE_SECONDS, Reaper, Run
+from .supply import Input, Tokens, start_thread
 
 if TYPE_CHECKING:
     from .launch import Start
 
 _SPARE_FDS = 40  # for ledgers, temporary files and the caller
 _PATIENCE_SECONDS = 10  # with a shortage that no job of ours can relieve
+_LOOK_SECONDS = 0.05  # for a resize, or the end of a shortage
+_GATHER_SECONDS = 0.002  # results that come faster than this reach the caller together
 
 
 class Rules(NamedTuple):
@@ -41,151 +45,161 @@ class Output(Protocol):
 
 
 class Runner:
-    """`results()` yields each Run after its last try, and whatever else is passed to `post`."""
+    """`results()` yields each Run after its last try, and whatever its Output passes to `post`."""
 
     def __init__(self, client: Client, rules: Rules, start: Start, new_output: Callable[[Run], Output]) -> None:
         self._client, self._rules, self._new_output = client, rules, new_output
-        self._lender = client.lender()
-        client.check_weight(rules.weight, self._lender)
         time_limit(rules.timeout)
         whole_number("number of retries", rules.retries, 0)
-        self.launcher = Launcher(start, rules.slot_var)
+        self._tokens = Tokens(client, rules.weight, self._wake)
+        self._launcher = Launcher(start, rules.slot_var)
         self.halt_on_failure: float | None = None  # the grace that running jobs then get; infinite to finish
-        self._events: SimpleQueue[Any] = SimpleQueue()
-        self._retries: SimpleQueue[Run | None] = SimpleQueue()
-        self._progress = threading.Event()
-        self._launching = threading.Lock()
-        self._mutex = threading.RLock()
-        self._unfinished = 0
-        self._reading = True
-        self._halted = self._over = False
-        self._null = -1  # open while the batch runs
+        self._again: deque[tuple[Run, Run | None]] = deque()  # next tries, each with the one that failed
+        self._gathered: list[Any] = []
+        self._posted_at = 0.0
+        self._events: SimpleQueue[list[Any] | None] = SimpleQueue()
+        self._uncollected: deque[Any] = deque()
+        self._short_since: float | None = None
+        self._mutex = threading.RLock()  # keeps the reaper open while another thread wakes it
+        self._reaper: Reaper | None = None
+        self._halted = self._stalled = False
         self._error: BaseException | None = None
-        self.post = self._events.put
+        self.running = 0
 
     def start(self, items: Iterable[tuple[int, Any]]) -> None:
         """Begin with numbered items, which another thread will read."""
-        self._reaper = Reaper(self._rules.timeout)
-        self._null = os.open(os.devnull, os.O_RDONLY)
         free_fds = os.sysconf("SC_OPEN_MAX") - len(os.listdir("/proc/self/fd")) - _SPARE_FDS
         self._room = max(1, int(free_fds / (3.1 if self._rules.capture else 1.1)))
-        self._backlog = max(8, 2 * (self._client.limit or 0))
-        self._reaping = threading.Thread(target=self._reap, name="fifopool-reap", daemon=True)
-        try:
-            self._reaping.start()
-            if self._rules.retries:
-                threading.Thread(target=self._retry, name="fifopool-retry", daemon=True).start()
-            threading.Thread(target=self._feed, args=(items,), name="fifopool-start", daemon=True).start()
-        except RuntimeError as error:
-            self.halt()
-            raise PoolError(f"cannot run commands: {error}; see `ulimit -u`") from error
+        self._null = os.open(os.devnull, os.O_RDONLY)
+        self._reaper = Reaper(self._rules.timeout)
+        self._tokens.start()
+        self._input = Input(items, self._wake)
+        self._thread = start_thread("runner", self._work)
 
-    @property
-    def running(self) -> int:
-        return len(self._reaper.running)
+    def post(self, event: object) -> None:
+        self._gathered.append(event)
 
     def results(self, tick: float | None = None) -> Iterator[Any]:
         """With `tick`, yields None whenever that many seconds pass quietly."""
-        while not self._over:
+        while True:
             try:
-                event = self._events.get(timeout=tick)
+                events = self._events.get(timeout=tick)
             except Empty:
-                event = None
-            if event is self:
-                self._over = True
-                self._reaping.join()
+                events = [None]
+            if events is None:
                 break
-            if self._events.qsize() == self._backlog - 1:
-                self._progress.set()
-            yield event
-        error, self._error = self._error, None
-        if error:
-            raise error
+            if self._stalled:
+                self._wake()
+            self._uncollected += events
+            while self._uncollected:
+                yield self._uncollected.popleft()
+        self._thread.join()
+        if self._error:
+            raise self._error
 
     def halt(self, grace: float = float("inf"), error: BaseException | None = None) -> None:
         """Start nothing more. With a finite `grace`, also stop the running jobs."""
         with self._mutex:
             self._halted = True
             self._error = self._error or error
-            if self._null < 0:
-                return
-            self._progress.set()
-            self._client.wake()
-            if grace < float("inf"):
+            if self._reaper and grace < float("inf"):
                 self._reaper.stop_all(grace)
-            self._reaper.wake()
+            self._wake()
 
     def stop(self) -> list[Any]:
         """Stop everything, wait until it is over, and return what was not collected."""
         self.halt(GRACE_SECONDS)
-        self._reaping.join()
-        return [self._events.get() for _ in range(self._events.qsize())][:-1]
+        self._thread.join()
+        while not self._events.empty():
+            self._uncollected += self._events.get() or ()
+        return list(self._uncollected)
 
-    def _feed(self, items: Iterable[tuple[int, Any]]) -> None:
-        try:
-            for number, item in items:
-                with self._mutex:
-                    if self._halted:
-                        return
-                    self._unfinished += 1
-                if not self._launch(Run(item, number)):
-                    self._settle(None)
-                    return
-        except BaseException as error:
-            self.halt(error=error)
+    def _wake(self) -> None:
         with self._mutex:
-            self._reading = False
-            if self._null >= 0:
+            if self._reaper:
                 self._reaper.wake()
 
-    def _retry(self) -> None:
-        while failed := self._retries.get():
-            if not self._launch(Run(failed.item, failed.number, failed.tries + 1)):
-                self._settle(failed)
+    def _work(self) -> None:
+        reaper = self._reaper
+        assert reaper
+        while True:
+            try:
+                wait = self._start_jobs(reaper)
+                self.running = len(reaper.running)
+                if not self.running and self._all_started():
+                    break
+                for run in reaper.step(min(wait, self._deliver())):
+                    self._conclude(run)
+            except BaseException as error:
+                self.halt(GRACE_SECONDS, error)
+        self._tokens.close()
+        self._input.close()
+        self._error = self._error or self._input.error
+        with self._mutex:
+            self._reaper = None
+        reaper.close()
+        os.close(self._null)
+        self._events.put(self._gathered + [failed for _, failed in self._again if failed])
+        self._events.put(None)
 
-    def _launch(self, run: Run) -> bool:
-        """False if the batch was halted first."""
-        try:
-            with self._launching:
-                give_up = float("inf")
-                while not self._halted:
-                    if self.running >= self._room or self._events.qsize() >= self._backlog:
-                        self._await_progress()
-                        continue
-                    try:
-                        self._try_launch(run)
-                        return True
-                    except (OSError, PoolError) as error:
-                        if not is_shortage(error):
-                            raise
-                        now = time.monotonic()
-                        give_up = float("inf") if self.running else min(give_up, now + _PATIENCE_SECONDS)
-                        if now > give_up:
-                            raise PoolError(f"cannot start a job: {error}; see `ulimit -a`") from error
-                        self._await_progress()
-        except Cancelled:
-            pass
-        except BaseException as error:
-            self.halt(error=error)
-        return False
+    def _all_started(self) -> bool:
+        return self._halted or (self._input.exhausted and not (self._input.ready or self._again))
 
-    def _await_progress(self) -> None:
-        self._progress.wait(0.05)
-        self._progress.clear()
+    def _deliver(self) -> float:
+        """Pass results on, unless some just were. Returns how soon to call again."""
+        if self._gathered:
+            now = time.monotonic()
+            if now < self._posted_at + _GATHER_SECONDS:
+                return _GATHER_SECONDS
+            self._events.put(self._gathered)
+            self._gathered, self._posted_at = [], now
+        return 3600
 
-    def _try_launch(self, run: Run) -> None:
-        rules = self._rules
-        run.token = self._client.acquire_for_job(rules.weight, self._lender, None, lambda: self._halted)
+    def _start_jobs(self, reaper: Reaper) -> float:
+        """Start what can be started. Returns how soon to call again, if nothing else happens."""
+        for _ in range(16):  # then see to the jobs that have ended
+            if self._halted:
+                self._tokens.close()
+            if self._halted or not (self._again or self._input.ready):
+                return 3600
+            try:
+                if not (self._tokens.asked or self._may_start(len(reaper.running))):
+                    return _LOOK_SECONDS
+                if not (token := self._tokens.take()):
+                    return 3600
+                if not self._again:
+                    number, item = self._input.take()
+                    self._again.append((Run(item, number), None))
+                self._launch(reaper, self._again[0][0], token)
+                self._again.popleft()
+                self._short_since = None
+            except Exception as error:
+                now = time.monotonic()
+                self._short_since = now if reaper.running else self._short_since or now
+                if not is_shortage(error):
+                    self.halt(error=error)
+                elif now > self._short_since + _PATIENCE_SECONDS:
+                    self.halt(error=PoolError(f"cannot start a job: {error}; see `ulimit -a`"))
+                return _LOOK_SECONDS
+        return 0
+
+    def _may_start(self, running: int) -> bool:
+        limit = self._client.limit
+        self._stalled = self._events.qsize() >= max(8, limit or 0)  # the caller is busy
+        if running and limit is not None and (running + 1) * self._rules.weight > limit:
+            return False  # the next token can only be one of our own, so there is no need to queue
+        return running < self._room and not self._stalled
+
+    def _launch(self, reaper: Reaper, run: Run, token: JobToken) -> None:
+        run.token = token
         fds = {0: self._null}
         try:
-            if self._halted:
-                raise Cancelled
-            if rules.capture:
+            if self._rules.capture:
                 run.output = output = self._new_output(run)
                 for target, put in ((1, output.stdout), (2, output.stderr)):
                     ours, fds[target] = os.pipe()
                     run.pipes[ours] = put
-            self.launcher.launch(run, fds)
+            self._launcher.launch(run, fds)
         finally:
             for target in (1, 2):
                 if target in fds:
@@ -193,50 +207,20 @@ class Runner:
             if run.child is None:
                 while run.pipes:
                     os.close(run.pipes.popitem()[0])
-                run.token.release()
+                token.release()
         if run.child:
-            self._reaper.add(run)
-            if self._halted:
-                self._reaper.wake()
+            reaper.add(run)
         else:
-            self._judge(run)
-            self._settle(run)
+            self._report(run)
 
-    def _judge(self, run: Run) -> None:
+    def _conclude(self, run: Run) -> None:
+        run.token.release()
+        if run.returncode and run.tries <= self._rules.retries and not self._halted:
+            self._again.append((Run(run.item, run.number, run.tries + 1), run))
+        else:
+            self._report(run)
+
+    def _report(self, run: Run) -> None:
         if run.returncode and self.halt_on_failure is not None:
             self.halt(self.halt_on_failure)
-
-    def _settle(self, run: Run | None) -> None:
-        with self._mutex:
-            if run:
-                self._events.put(run)
-            self._unfinished -= 1
-            if not self._unfinished and (self._halted or not self._reading):
-                self._reaper.wake()
-
-    def _reap(self) -> None:
-        while self._unfinished or (self._reading and not self._halted) or not self._wind_up():
-            try:
-                ended = self._reaper.step()
-            except Exception as error:
-                self.halt(GRACE_SECONDS, error)
-                continue
-            for run in ended:
-                again = run.returncode and run.tries <= self._rules.retries and not self._halted
-                if not again:
-                    self._judge(run)  # before the token can start another job
-                run.token.release()
-                self._retries.put(run) if again else self._settle(run)
-            if ended and self.running + len(ended) >= self._room:
-                self._progress.set()
-
-    def _wind_up(self) -> bool:
-        with self._mutex:
-            if self._unfinished:
-                return False
-            self._reaper.close()
-            os.close(self._null)
-            self._null = -1
-            self._retries.put(None)
-            self._events.put(self)
-            return True
+        self._gathered.append(run)
