@@ -41,8 +41,7 @@ def _remove(options: dict[str, Any], words: list[str]) -> int:
 def _path(options: dict[str, Any], words: list[str]) -> int:
     life = registry.join(words[0], options["jobs"])
     if not (life.foreign or life.words[LASTING]):
-        script = procs.calling_script()
-        records.add_member(life, script, procs.command(script))
+        records.add_member(life, procs.calling_script())
     say(words[0] if life.foreign else life.classic_pipe)
     return 0
 

@@ -33,7 +33,7 @@ def _open(client: Client, pid: int) -> None:
     life = client.life
     if "\n" in life.path:
         raise BadValue(f"cannot use {life.path}: its name has a newline; set FIFOPOOL_DIR to another folder")
-    record = records.add_member(life, pid, procs.command(pid))
+    record = records.add_member(life, pid)
     with open(f"{life.holds}/{record}", "rb") as file:
         try:
             kernel.has_writer(file.fileno())

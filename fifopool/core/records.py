@@ -89,7 +89,9 @@ def _rows(name: str, data: bytes) -> list[Hold]:
 
 
 def _notes(name: str, data: bytes, changed: float) -> list[Hold]:
-    command, _, notes = data.rpartition(b"\0")
+    notes, _, rest = data.partition(b"\0")
+    command, _, later = rest.partition(b"\0")
+    notes += later
     steps = notes.translate(None, b"0123456789")
     if not steps:
         return []
@@ -165,9 +167,9 @@ def job_alive(life: Life, hold: Hold) -> bool:
     return False
 
 
-def add_member(life: Life, pid: int, command: str) -> str:
+def add_member(life: Life, pid: int) -> str:
     """Keep the pool in being while this process lives, or while the record is open for writing."""
-    name = f"b{pid}-{os.urandom(6).hex()}"
+    name = f"b{pid}-{os.urandom(4).hex()}"
     with open(f"{life.holds}/{name}", "xb") as file:
-        file.write(b"%s\0%c%d" % (command[:200].encode(), MEMBER, pid))
+        file.write(b"%c%d" % (MEMBER, pid))
     return name
