@@ -4,7 +4,9 @@ import sys
 
 if __name__ == "__main__":
     if not __package__:
-        sys.path.append(__file__.rsplit("/", 2)[0])
+        from os.path import dirname, realpath
+
+        sys.path.append(dirname(dirname(realpath(__file__))))
     from fifopool.cli.main import main
 
     main()

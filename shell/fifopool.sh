@@ -209,7 +209,7 @@ _fifopool_grant() {
     { [[ $_fifopool_ask ]] && printf B >&252; } ||
         _fifopool_error "cannot note a token in $_fifopool_life/holds: the job does not run" || return
     answer=$(_fifopool_python grant "$self" "$_fifopool_address" "$_fifopool_id" --weight "$_fifopool_weight" \
-        ${_fifopool_var:+--slot-var "$_fifopool_var"} 253>&-) || return
+        ${_fifopool_var:+"--slot-var=$_fifopool_var"} 253>&-) || return
     _fifopool_var=${_fifopool_var:+$_fifopool_var=${answer%%$'\n'*}} _fifopool_holds=${answer#*$'\n'}
 }
 

@@ -12,6 +12,7 @@ import os
 import select
 import time
 from _thread import LockType, RLock
+from termios import FIONREAD
 
 from . import kernel
 
@@ -26,8 +27,6 @@ def connect(anchor: int) -> int:
 
 
 def count(fd: int) -> int:
-    from termios import FIONREAD
-
     return memoryview(fcntl.ioctl(fd, FIONREAD, b"\0\0\0\0")).cast("i")[0]
 
 

@@ -174,16 +174,25 @@ def _no_such_pool(name: str) -> NoSuchPool:
     return NoSuchPool(f"cannot join pool {name!r}: there is no such pool; give a limit to create it")
 
 
+def _life_of(path: str) -> str | None:
+    """The life's folder, if this is the path of a managed pool's pipe."""
+    folder = path.removesuffix(f"/{CLASSIC_PIPE}").removesuffix("/pipe")
+    return folder if folder != path and lives.is_id(os.path.basename(folder)) else None
+
+
 def _join_pipe(path: str, limit: int | None) -> Life:
-    anchor = os.open(path, os.O_PATH)
+    try:
+        anchor = os.open(path, os.O_PATH)
+    except FileNotFoundError:
+        if not _life_of(path):
+            raise
+        raise NoSuchPool(f"cannot use the pool of {path}: it was removed, or its folder was deleted") from None
     try:
         found = os.fstat(anchor)
         if not stat.S_ISFIFO(found.st_mode):
             raise BadValue(f"cannot use {path} as a pool: it is not a named pipe")
-        real = procs.target(os.getpid(), anchor).removesuffix(" (deleted)")
-        folder, life_id = os.path.split(real.removesuffix(f"/{CLASSIC_PIPE}").removesuffix("/pipe"))
-        if real.endswith("/pipe") and lives.is_id(life_id):
-            return _join(folder, limit, only=life_id)
+        if life := _life_of(procs.target(os.getpid(), anchor).removesuffix(" (deleted)")):
+            return _join(os.path.dirname(life), limit, only=os.path.basename(life))
         if limit is not None:
             raise BadValue(f"cannot give {path} a limit: the script that made the pipe fills it")
         os.close(pipe.connect(anchor))  # fail now if we may not use it

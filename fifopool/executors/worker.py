@@ -130,7 +130,7 @@ def _serve_tasks(tasks: int, results: int, tickets: int, parent: int, initialize
         os.set_inheritable(fd, False)
     pid = os.getpid()
     wait = _waiter(tasks, parent)
-    inbox = open(tasks, "rb")
+    inbox = open(tasks, "rb", closefd=False)
     while wait() and (size := FRAME.unpack(inbox.read(FRAME.size))[0]):
         env, function, calls = loads(inbox.read(size))
         began = monotonic()

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import _thread
+import io
 import os
 import sys
 import warnings
@@ -27,11 +29,24 @@ def flush() -> None:
 def fork() -> int:
     flush()  # or the child would print the parent's pending output again
     if sys.version_info >= (3, 12):
-        # Python warns whenever other threads exist. Our children use no lock of ours that a thread can
-        # hold, and Python renews its own. `catch_warnings` would not be thread-safe.
+        # Python warns whenever other threads exist, because of the locks that they may hold. A child uses
+        # none of ours, and those of its streams are renewed below. `catch_warnings` is not thread-safe.
         if not warnings.filters or getattr(warnings.filters[0][3], "pattern", "") != __name__:
             warnings.filterwarnings("ignore", category=DeprecationWarning, module=__name__)
-    return os.fork()
+    threaded = _thread._count()
+    pid = os.fork()
+    if pid == 0 and threaded:
+        _renew_streams()
+    return pid
+
+
+def _renew_streams() -> None:
+    """A thread that was printing or logging at the fork has left its stream's buffer locked for good."""
+    handlers = [handler() for handler in getattr(sys.modules.get("logging"), "_handlerList", ())]
+    for stream in (sys.stdout, sys.stderr, *(getattr(handler, "stream", None) for handler in handlers)):
+        buffer: Any = getattr(stream, "buffer", None)
+        if type(buffer) in (io.BufferedWriter, io.BufferedRandom) and not buffer.closed:
+            buffer.__init__(buffer.raw)
 
 
 def enter_job(env: dict[str, str]) -> None:

@@ -46,6 +46,7 @@ class Reaper:
 
     def __init__(self, timeout: float | None = None) -> None:
         self.running: dict[Run, None] = {}
+        self.error: Exception | None = None  # from keeping some job's output
         self._timeout = timeout
         self._by_fd: dict[int, Run] = {}
         self._timed: dict[Run, None] = {}  # in order of deadline, as all have the same time limit
@@ -105,7 +106,7 @@ class Reaper:
             if fd in run.pipes:
                 if data := os.read(fd, 65536):
                     self._talkative |= len(data) == 65536
-                    run.pipes[fd](data)
+                    self._put(run, fd, data)
                 else:
                     self._close(run, fd)
                 continue
@@ -119,6 +120,12 @@ class Reaper:
         for run in ended:
             self._finish(run)
         return ended
+
+    def _put(self, run: Run, fd: int, data: bytes) -> None:
+        try:
+            run.pipes[fd](data)
+        except Exception as error:  # its output is lost, so it must not count as done
+            run.stopped, self.error = True, self.error or error
 
     def _forget(self, fd: int) -> None:
         del self._by_fd[fd]
@@ -134,9 +141,9 @@ class Reaper:
         assert run.child
         run.duration = time.monotonic() - run.began
         # The job ends with its exit, not with its pipes: a daemon that it left may keep those open.
-        for fd, put in list(run.pipes.items()):
+        for fd in list(run.pipes):
             if waiting := count(fd):
-                put(os.read(fd, waiting))
+                self._put(run, fd, os.read(fd, waiting))
             self._close(run, fd)
         del self.running[run]
         self._young.pop(run, None)
@@ -168,7 +175,7 @@ class Reaper:
         self._next_look = time.monotonic() + _LOOK_SECONDS
         for run, members in fresh.items():
             run.family, run.deadline = members, now + GRACE_SECONDS
-            run.stopped = self._stop_at is not None
+            run.stopped |= self._stop_at is not None
             run.timed_out = not run.stopped
             members.signal(signals.SIGTERM, signals.SIGCONT)
             self._stopping.append(run)

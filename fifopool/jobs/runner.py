@@ -130,6 +130,8 @@ class Runner:
                     break
                 for run in reaper.step(min(wait, self._deliver())):
                     self._conclude(run)
+                if reaper.error and not self._error:
+                    raise reaper.error
             except BaseException as error:
                 self.halt(GRACE_SECONDS, error)
         self._tokens.close()
