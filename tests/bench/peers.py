@@ -1,0 +1,166 @@
+"""fifopool against the tools that people use today. The first contestant of each race is fifopool."""
+
+from .measure import HELPER, printed, python, shell
+
+POOL = "import fifopool; pool = fifopool.Pool(limit=4)"
+TRUE = "/bin/true"
+
+
+def classic_loop(jobs, opening="d=$(mktemp -u); mkfifo $d; exec 9<>$d; rm $d; printf '\\n\\n\\n\\n' >&9"):
+    return shell(f"{opening}; for ((i=0; i<{jobs}; i++)); do read -u 9; {{ {TRUE}; echo >&9; }} & done; wait")
+
+
+def spawn_loop(jobs, limit=4, options=""):
+    loop = f"for ((i=0; i<{jobs}; i++)); do fifopool_spawn {options} {TRUE}; done"
+    return shell(f"{HELPER} fifopool_open -j {limit}; {loop}; fifopool_wait")
+
+
+def bash_race(jobs):
+    wait_n = f"for ((i=0; i<{jobs}; i++)); do ((i < 4)) || wait -n; {TRUE} & done; wait"
+    return {"fifopool_spawn": spawn_loop(jobs), "classic loop": classic_loop(jobs), "wait -n loop": shell(wait_n)}
+
+
+def pool_run(command):
+    return python(POOL, f"assert not any(job.returncode for job in pool.run([{command!r}] * 2000))")
+
+
+def repeated(command, times=40):
+    return shell(f"for ((i=0; i<{times}; i++)); do {command} || exit; done", per=times)
+
+
+def held_briefly(setup, manager, times):
+    return python(setup, f"for _ in range({times}):\n    with {manager}: pass", per=times)
+
+
+def recovery(holder, wait):
+    """From `kill -9` of a holder's process group until a waiter that was already waiting goes on."""
+    return printed(f"""
+import fifopool, os, statistics, subprocess, threading, time
+pool = fifopool.Pool("recovery", 1); lock = os.environ["FIFOPOOL_DIR"] + ".lock"; times = []
+for n in range(10):
+    holder = subprocess.Popen({holder} + ["sh", "-c", "echo; sleep 60"], stdout=-1, start_new_session=True)
+    holder.stdout.readline(); killed = []
+    threading.Timer(0.2 + n * 0.0037, lambda: (killed.append(time.perf_counter()), os.killpg(holder.pid, 9))).start()
+    {wait}
+    times.append(time.perf_counter() - killed[0]); holder.wait()
+print(statistics.median(times))""")
+
+
+PIPE = "r, w = os.pipe(); os.write(w, b'x')"
+LOCK = "os.environ['FIFOPOOL_DIR'] + '.lock'"
+MP = "import multiprocessing; mp = multiprocessing.get_context('fork')\n"
+SUBMIT = "assert [f.result() for f in [executor.submit(echo, n) for n in range(20000)]][-1]; executor.shutdown()"
+BARE_FORK = """
+for n in range(1000):
+    if n >= 4: os.wait()
+    if not os.fork(): os._exit(0)
+for n in range(4): os.wait()"""
+COMMANDPOOL = f"""
+import commandpool
+commandpool.ConcurrentCommandRunner([{TRUE!r}] * 2000, concurrency=4, sleep_seconds=0.001).run()"""
+
+RACES = {
+    "commands": (
+        "2,000 x /bin/true, limit 4",
+        {
+            "fifopool map": shell(f"seq 2000 | fifopool map -j4 {TRUE}"),
+            "Pool.run": pool_run([TRUE, "1"]),  # all pass one argument, which makes `true` load the locale
+            "parallel": shell(f"seq 2000 | parallel -j4 {TRUE}"),
+            "xargs -P": shell(f"seq 2000 | xargs -P4 -n1 {TRUE}"),
+            "C posix_spawn loop": shell(f'"$FIFOPOOL_DIR.spawn_loop" 2000 4 {TRUE} 1'),
+        },
+    ),
+    "lines": (
+        "the same as command lines",
+        {
+            "fifopool map": shell(f"yes {TRUE} | head -2000 | fifopool map -j4"),
+            "Pool.run": pool_run(TRUE),
+            "xargs sh -c": shell(f"yes {TRUE} | head -2000 | xargs -P4 -d'\\n' -n1 sh -c"),
+            "commandpool": python("", COMMANDPOOL),
+        },
+    ),
+    "scripts": (
+        "command lines that need a shell",
+        {
+            "fifopool map": shell(f"yes '{TRUE} >&2' | head -2000 | fifopool map -j4"),
+            "xargs bash -c": shell(f"yes '{TRUE} >&2' | head -2000 | xargs -P4 -d'\\n' -n1 bash -c"),
+            "xargs sh -c": shell(f"yes '{TRUE} >&2' | head -2000 | xargs -P4 -d'\\n' -n1 sh -c"),
+        },
+    ),
+    "spawn": ("2,000 jobs from bash", bash_race(2000)),
+    "spawn-long": ("10,000 jobs from bash", bash_race(10000)),
+    "run": (
+        "one command under a shared limit",
+        {
+            "fifopool run": repeated("fifopool run -p one -j4 -- true"),
+            "sem": repeated("sem --id fifopool-bench -j4 --fg true", 10),
+            "bare Python start": repeated("python -c pass"),
+            "flock": repeated('flock "$FIFOPOOL_DIR.lock" true'),
+        },
+    ),
+    "acquire": (
+        "acquire and release",
+        {
+            "Pool.acquire": held_briefly(POOL, "pool.acquire()", 300000),
+            "bare pipe": python(PIPE, "for _ in range(300000): os.write(w, os.read(r, 1))", per=300000),
+            "filelock": held_briefly(f"import filelock; lock = filelock.FileLock({LOCK})", "lock", 5000),
+            "multiprocessing.Semaphore": held_briefly(MP + "lock = mp.Semaphore(4)", "lock", 300000),
+        },
+    ),
+    "fork": (
+        "a forked call",
+        {
+            "Pool.fork": python(POOL, "[w.result() for w in [pool.fork(echo, n) for n in range(1000)]]", per=1000),
+            "Pool(maxtasksperchild=1)": python(
+                MP, "with mp.Pool(4, maxtasksperchild=1) as p: p.map(echo, range(1000), 1)", per=1000
+            ),
+            "bare fork loop": python(POOL + "; pool.fork(echo, 0).result()", BARE_FORK, per=1000),
+        },
+    ),
+    "submit": (
+        "a trivial task by submit",
+        {
+            "ProcessExecutor": python(POOL + "; executor = fifopool.ProcessExecutor(pool)", SUBMIT, per=20000),
+            "ProcessPoolExecutor": python(
+                MP + "from concurrent.futures import *; executor = ProcessPoolExecutor(4, mp)", SUBMIT, per=20000
+            ),
+            "Pool.apply_async": python(
+                MP, "with mp.Pool(4) as p: [r.get() for r in [p.apply_async(echo, (n,)) for n in range(20000)]]", 20000
+            ),
+        },
+    ),
+    "map": (
+        "a trivial task by map",
+        {
+            "ProcessExecutor.map": python(
+                POOL, "with fifopool.ProcessExecutor(pool) as e: sum(e.map(echo, range(50000)))", per=50000
+            ),
+            "Pool.imap": python(MP, "with mp.Pool(4) as p: sum(p.imap(echo, range(50000)))", per=50000),
+        },
+    ),
+    "threads": (
+        "a trivial task in a thread",
+        {
+            "ThreadExecutor": python(POOL + "; executor = fifopool.ThreadExecutor(pool)", SUBMIT, per=20000),
+            "ThreadPoolExecutor": python(
+                "from concurrent.futures import *; executor = ThreadPoolExecutor(4)", SUBMIT, per=20000
+            ),
+        },
+    ),
+    "recovery": (
+        "token back after kill -9 of a group",
+        {
+            "fifopool": recovery('["fifopool", "run", "-p", "recovery"]', "pool.acquire().release()"),
+            "flock polled every 20 ms": recovery(
+                '["flock", lock]', 'os.system(f"until flock -n {lock} true; do sleep 0.02; done")'
+            ),
+        },
+    ),
+    "classic": (
+        "a classic script, 2,000 jobs",
+        {
+            "on a managed pool": classic_loop(2000, 'exec 9<>"$(fifopool path -j4 classic)"'),
+            "on its own pipe": classic_loop(2000),
+        },
+    ),
+}

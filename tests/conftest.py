@@ -1,0 +1,69 @@
+import gc
+import os
+import shutil
+import subprocess
+import threading
+
+import pytest
+from harness import World, await_whole, eventually
+
+import fifopool
+from fifopool.core import registry
+
+
+def descriptors():
+    return len(os.listdir("/proc/self/fd"))
+
+
+@pytest.fixture(autouse=True)
+def world(tmp_path, monkeypatch):
+    """Every test ends with a check for leaked tokens, processes, threads and descriptors."""
+    world = World(tmp_path)
+    for name in ("FIFOPOOL", "FIFOPOOL_HOLDS", "MAKEFLAGS", "TMUX"):
+        monkeypatch.delenv(name, raising=False)
+    for name, value in world.env.items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.chdir(tmp_path)
+    before = descriptors(), threading.active_count()
+    yield world
+    try:
+        if not world.failed:
+            world.open()
+            eventually(lambda: set(world.processes()) <= {*world.keepers(), *world.standbys()})
+            for pool in world.opened:
+                if not pool.member.closed and pool.member.life.intact() and pool.limit is not None:
+                    await_whole(pool)
+                pool.close()
+            for name in registry.names() if world.pools.is_dir() and not world.pools.is_symlink() else ():
+                try:
+                    life = registry.join(name, None)
+                except fifopool.PoolError:
+                    continue
+                registry.remove(life, force=True)
+                life.close()
+            eventually(lambda: not world.processes())
+    finally:
+        world.end()
+    if not world.failed:
+        eventually(lambda: (descriptors(), threading.active_count()) == before or gc.collect() < 0)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item, call):
+    if call.when != "teardown" and "world" in item.funcargs:
+        item.funcargs["world"].failed = call.excinfo is not None
+    return (yield)
+
+
+@pytest.fixture
+def tool():
+    """Finds a program, in any folder of the PATH, whose --version has this text. In CI, a missing one fails."""
+
+    def find(name, version=""):
+        for folder in [*os.environ["PATH"].split(":"), *os.environ.get("FIFOPOOL_TEST_TOOLS", "").split(":")]:
+            if folder and (path := shutil.which(name, path=folder)):
+                if not version or version in subprocess.run([path, "--version"], capture_output=True, text=True).stdout:
+                    return path
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{name} {version} is not installed")
+
+    return find

@@ -1,0 +1,75 @@
+"""A judge of "never over" that owes nothing to fifopool: a running job holds one kernel lock per unit of weight.
+
+As a program: witness.py WEIGHT SECONDS
+"""
+
+import fcntl
+import os
+import sys
+import time
+
+FOLDER = os.environ["WORLD"] + "/witness"
+_EXITING = 4
+
+
+def note(name, text):
+    with open(f"{FOLDER}/{name}", "a") as file:
+        file.write(text)
+
+
+def _dying(pid):
+    """A killed process may lose its token an instant before the kernel drops its other locks."""
+    try:
+        with open(f"/proc/{pid}/stat") as file:
+            return bool(int(file.read().rpartition(")")[2].split()[6]) & _EXITING)
+    except OSError:
+        return True
+
+
+def _lock(name):
+    fd = os.open(f"{FOLDER}/{name}", os.O_RDWR | os.O_CREAT)
+    for _ in range(2000):
+        try:
+            fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            os.pwrite(fd, b"%10d" % os.getpid(), 0)
+            return fd
+        except BlockingIOError:
+            if not _dying(int(os.pread(fd, 10, 0) or 0)):
+                break
+            time.sleep(0.001)
+    os.close(fd)
+    return None
+
+
+def enter(weight, slots=()):
+    held = []
+    with open(f"{FOLDER}/door", "a") as door:
+        fcntl.flock(door, fcntl.LOCK_EX)  # so that no seat is taken behind our back while we look
+        for seat in range(int(os.environ["SEATS"])):
+            if len(held) < weight and (fd := _lock(f"seat{seat}")) is not None:
+                held.append(fd)
+                note("peak", f"{seat + 1}\n")
+        if len(held) < weight:
+            note("faults", f"over: {os.environ.get('CLIENT')}\n")
+        for slot in slots:
+            if (fd := _lock(f"slot{slot}")) is None:
+                note("faults", f"slot {slot} twice: {os.environ.get('CLIENT')}\n")
+            else:
+                held.append(fd)
+    note("jobs", f"{os.environ.get('CLIENT')}\n")
+    return held
+
+
+def leave(held):
+    for fd in held:
+        os.close(fd)
+
+
+def work(weight, seconds, slots=()):
+    held = enter(weight, slots)
+    time.sleep(seconds)
+    leave(held)
+
+
+if __name__ == "__main__":
+    work(int(sys.argv[1]), float(sys.argv[2]), [slot for slot in os.environ.get("SLOTS", "").split(",") if slot])

@@ -1,0 +1,162 @@
+"""shell/fifopool.sh and shell/classic.sh."""
+
+import os
+import signal
+import sys
+
+import pytest
+from harness import HELPER, ROOT, await_waiters, await_whole, eventually, kill, succeed
+
+MODES = ["", "set -euo pipefail", "set -euC -o posix; IFS=$'\\n\\t'; shopt -s failglob nocasematch"]
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_an_early_failure_is_counted_once(world, mode):
+    script = f"""
+        {mode}
+        fifopool_open -j 2
+        for n in 1 0 0 0 0; do fifopool_spawn sh -c "exit $n"; done
+        fifopool_wait || echo $?
+        fifopool_spawn --slot-var S true; fifopool_run true; fifopool_acquire; fifopool_release
+        fifopool_wait; fifopool_close; echo $?
+    """
+    done = world.bash(script)
+    assert (done.out, done.err) == ("1\n0\n", "")
+
+
+def test_the_count_stops_at_101(world):
+    world.bash("fifopool_open; for _ in {1..256}; do fifopool_spawn false; done; fifopool_wait", status=101)
+
+
+@pytest.mark.parametrize(
+    "body", ["exit 7", "exec sh -c 'exit 7'", "trap 'exit 7' EXIT", "exec 9>&- 10>&- 9>/dev/null; echo >&9; return 7"]
+)
+def test_a_job_keeps_its_status_and_gives_its_token_back(world, body):
+    script = f"""
+        f() {{ {body}; }}; fifopool_open -j 1
+        fifopool_run f; echo $?
+        fifopool_spawn f; wait $!; echo $?
+        fifopool_spawn f; fifopool_wait; echo $?
+    """
+    assert world.bash(script).out.split() == ["7", "7", "2"]
+
+
+def test_errexit_holds_inside_a_job(world):
+    script = (
+        "set -e; f() { false; echo on; }; fifopool_open; fifopool_spawn f; fifopool_wait || echo $?; fifopool_run f"
+    )
+    assert world.bash(script + "; echo on", status=1).out == "1\n"
+
+
+def test_jobs_do_not_eat_the_loops_input(world):
+    script = 'f() { cat; echo "$1"; }; fifopool_open -j1; while read -r x; do fifopool_spawn f "$x"; done; wait'
+    assert world.bash(script, input="1\n2\n3\n4\n5\n").out == "1\n2\n3\n4\n5\n"
+    assert world.bash("fifopool_open; fifopool_run cat", input="in").out == "in"
+
+
+def test_wait_covers_a_pipelines_jobs_and_a_bare_wait_erases_nothing(world):
+    script = """
+        f() { sleep 0.1; echo done; return 1; }; fifopool_open -j3
+        seq 3 | while read -r _; do fifopool_spawn f; done; fifopool_wait; echo $?
+        fifopool_spawn f; wait; fifopool_close; fifopool_wait; echo $?
+    """
+    assert world.bash(script).out.split() == ["done"] * 3 + ["3", "done", "1"]
+
+
+def test_a_job_has_a_session_of_its_own(world):
+    script = """
+        inner() { fifopool_wait && seq 2 | while read -r _; do fifopool_spawn false; done; fifopool_wait; echo $?; }
+        fifopool_open -j1; fifopool_spawn false; fifopool_spawn inner; fifopool_wait; echo $?
+    """
+    assert world.bash(script).out.split() == ["2", "1"]
+
+
+def test_the_callers_exit_trap_runs_once_and_capture_ends(world):
+    script = f"source {HELPER}; trap 'echo bye' EXIT; fifopool_open -j2 p; fifopool_spawn echo hi; fifopool_wait"
+    assert world.run("bash", "-c", 'x=$(bash -c "$0" 3>&1 20>&1); echo "$x"', script).out == "hi\nbye\n"
+
+
+def test_the_helper_changes_nothing_of_the_callers(world):
+    script = f"""
+        look() {{ set +o; shopt; trap; ls /proc/$$/fd; echo "$IFS ${{FIFOPOOL-unset}}"; }}
+        trap : USR1; look >1; source {HELPER}; look >2
+        fifopool_open; fifopool_spawn true; fifopool_run true; fifopool_wait; fifopool_acquire; fifopool_close; look >3
+        cmp 1 2 && cmp 1 3
+    """
+    assert world.run("bash", "-c", script).out == ""
+
+
+def test_a_plain_spawn_starts_no_program_but_the_job(world):
+    script = "fifopool_open; PATH=/none _fifopool_interpreter=/none; fifopool_spawn /bin/echo ok; fifopool_wait"
+    assert world.bash(script).out == "ok\n"
+
+
+def test_arguments_stay_text(world):
+    script = "fifopool_open; fifopool_spawn printf '[%s]' '$(touch x)' '' '*' '%n'; fifopool_wait"
+    assert world.bash(script).out == "[$(touch x)][][*][%n]"
+
+
+@pytest.mark.parametrize("job", ["job", "f"])
+def test_ctrl_c_ends_the_jobs_and_starts_none(world, job):
+    pool = world.pool(2)
+    script = f'f() {{ job "$1"; job more; }}; fifopool_open p; for n in 1 2 3; do fifopool_spawn {job} a$n; done'
+    launcher = world.start(*world.script(script))
+    world.await_running(2)
+    await_waiters(pool)
+    kill(-launcher.pid, signal.SIGINT)
+    await_whole(pool)
+    assert not world.running() and len(world.starts()) == 2
+
+
+@pytest.mark.parametrize("how", ["kill $!", "kill -9 $!; touch gates/a"])
+def test_a_killed_job_counts_as_failed(world, how):
+    script = f"fifopool_open -j1; fifopool_spawn job a; until [[ -s log ]]; do :; done; {how}; fifopool_wait; echo $?"
+    assert world.bash(script + "; fifopool_run echo next").out == "1\nnext\n"
+
+
+@pytest.mark.parametrize(
+    ("call", "text"),
+    [
+        ("fifopool_spawn touch ran", "no pool is open"),
+        ("fifopool_run touch ran", "no pool is open"),
+        ("fifopool_wait", "no pool is open"),
+        ("fifopool_open; fifopool_release", "holds no token"),
+        ("fifopool_open; fifopool_spawn", "nothing to run"),
+        ("fifopool_open; fifopool_spawn --weight", "nothing to run"),
+        ("fifopool_open; fifopool_spawn --wait 1 touch ran", "bad option"),
+        ("fifopool_open -j2; fifopool_run --weight 3 touch ran", "weight 3"),
+        ("fifopool_open; fifopool_run --slot-var 'a[$(touch ran)]' true", "bad variable"),
+        ("fifopool_open a b", "usage"),
+    ],
+)
+def test_misuse_is_refused_in_one_line(world, call, text):
+    error = world.bash(f"set -u; {call}", status=125).err
+    assert text in error and error.count("\n") == 1 and not os.path.exists("ran")
+
+
+def test_a_subshell_never_releases_its_parents_token(world):
+    script = "fifopool_open -j2 p; fifopool_acquire; (fifopool_release; fifopool_close); fifopool status p --json; exit"
+    assert '"free": 1' in world.bash(script).out
+
+
+def test_classic_script_keeps_its_limit_and_counts_failures(world):
+    with open("list", "wb") as file:
+        file.write(b"\xef\xbb\xbfa\r\n\r\nb\nc\nd")
+    with open("list") as lines:
+        process = world.start(ROOT / "shell/classic.sh", 2, "bash", "-c", 'job "$0"; [[ $0 == d ]]', stdin=lines)
+    world.await_running(2)
+    world.open()
+    assert process.wait() == 3
+    assert (world.peak(), sorted(world.starts())) == (2, list("abcd"))
+
+
+def test_classic_scripts_python_jobs_join_by_descriptor(world):
+    job = "import fifopool, os\nwith fifopool.Pool.from_fd(9) as p: [p.fork(os.system, f'job a{n}') for n in range(4)]"
+    with open("list", "w+") as lines:
+        print("one", file=lines, flush=True)
+        lines.seek(0)
+        process = world.start(ROOT / "shell/classic.sh", 3, sys.executable, "-c", job, stdin=lines)
+    eventually(lambda: len(world.running()) == 2)
+    world.open()
+    succeed(process)
+    assert (world.peak(), len(world.starts())) == (2, 4)
