@@ -52,7 +52,7 @@ class Pool(Client):
         if self._forks is None or self._owner != os.getpid():
             from .jobs.fork import Forks
 
-            self.work[forks := Forks(self)] = None
+            self.work[forks := Forks(self, self._wind_up)] = None
             self._forks = forks
         return self._forks.start(fn, args, kwargs)
 
@@ -82,17 +82,22 @@ class Pool(Client):
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        failures = []
         try:
-            while self.work:
-                work = next(iter(self.work))
-                try:
-                    work.finish(error)
-                except Exception as failure:
-                    failures.append(failure)
-                finally:
-                    self.work.pop(work, None)
+            self._wind_up(error)
         finally:
             super().close()
+
+    def _wind_up(self, error: BaseException | None = None) -> None:
+        failures: list[BaseException] = []
+        while self._owner == os.getpid() and (pending := list(self._work)):
+            try:
+                pending[0].finish(error)
+            except KeyboardInterrupt as interrupt:
+                if not isinstance(error, KeyboardInterrupt):  # the first one turns waiting into stopping
+                    self._wind_up(interrupt)
+                raise
+            except Exception as failure:
+                failures.append(failure)
+            self._work.pop(pending[0], None)
         if failures and (error is None or (isinstance(error, SystemExit) and not error.code)):
             raise failures[0]

@@ -40,7 +40,11 @@ while IFS= read -r line || [[ $line ]]; do
         line=${line#$'\xef\xbb\xbf'}
     fi
     [[ $line == *[![:space:]]* ]] || continue
-    read -r -u 9 || fail 'cannot read a token'
+    token=
+    until [[ $token == $'\n' ]]; do
+        IFS= read -u 9 -r -N1 token || fail 'cannot read a token'
+        [[ $token != '!' ]] || fail 'cannot go on: the pool was removed'
+    done
     {
         trap - INT # a background job would ignore Ctrl-C
         ("$@" "$line") 7<&- 8>&- && echo >&8

@@ -11,6 +11,9 @@
 # The path to a job has few calls and no locals: bash copies a function's body at each call, and after
 # a fork each page that it touches costs a fault. No job stands in a condition, which would turn errexit off.
 
+case ${BASH_VERSION-} in
+'' | [123].* | 4.[0123].*) echo 'fifopool: cannot load the helper: it needs bash 4.4 or later' >&2 && return 125 ;;
+esac
 _fifopool_source=${BASH_SOURCE[0]}
 [[ $_fifopool_source == /* ]] || _fifopool_source=$PWD/$_fifopool_source
 : "${_fifopool_life=}" "${_fifopool_serial=0}"
@@ -19,8 +22,9 @@ _fifopool_source=${BASH_SOURCE[0]}
 fifopool_open() {
     local self=$BASHPID answer pipe record writer
     _fifopool_find_python
-    answer=$(_fifopool_python open "$self" "$@") || return 125
+    answer=$(_fifopool_python open "$self" "$@") || answer=
     fifopool_close
+    [[ $answer ]] || return 125
     {
         IFS= read -r _fifopool_interpreter && IFS= read -r _fifopool_life && IFS= read -r pipe
         IFS= read -r record && IFS= read -r _fifopool_nested && IFS= read -r _fifopool_name
@@ -42,22 +46,24 @@ fifopool_open() {
 
 # fifopool_spawn [--weight N] [--slot-var VAR] CMD...
 fifopool_spawn() {
-    if [[ ${_fifopool_attached-} && ${1--} != -* ]] && printf s >&"$_fifopool_tally"; then
+    if [[ ${_fifopool_spawner-} == "$BASHPID" && ${1--} != -* ]]; then
         _fifopool_ask=$_fifopool_nested _fifopool_var='' _fifopool_weight=1
     else
-        _fifopool_prepare_spawn "$@" || return
+        { _fifopool_enlist && _fifopool_options "$@"; } || _fifopool_never_ran || return
         shift "$_fifopool_skip"
     fi
     while _fifopool_name_record; do
         if _fifopool_take; then
-            _fifopool_wrap "$@" </dev/null &
-            _fifopool_pids+=" $!"
-            ((_fifopool_serial % 64)) || _fifopool_reap
-            return 0
-        fi 252>>"$_fifopool_record" 253>>"/dev/fd/$_fifopool_busy"
+            if echo "1 $_fifopool_tag" >&"$_fifopool_tally"; then
+                _fifopool_wrap "$@" </dev/null &
+                _fifopool_pids+=" $!"
+                ((_fifopool_serial % 64)) || _fifopool_reap
+                return 0
+            fi 253>>"/dev/fd/$_fifopool_busy"
+        fi 252>>"$_fifopool_record"
         [[ $_fifopool_again ]] || break
     done
-    return 125
+    _fifopool_never_ran
 }
 
 # fifopool_run [--weight N] [--slot-var VAR] CMD...
@@ -118,34 +124,34 @@ fifopool_release() {
 
 fifopool_wait() {
     local failed
-    if [[ ! ${_fifopool_attached-} && ! ${_fifopool_unsuccessful-} ]]; then
+    if [[ ! ${_fifopool_attached-} && ! ${_fifopool_unrecorded-} ]]; then
         # Inside a job, only a first spawn makes the session, and that may have been in a subshell.
-        if [[ $_fifopool_life && ! -e $_fifopool_session.busy ]]; then return 0; fi
+        if [[ $_fifopool_life && ! -e $_fifopool_session.busy && -e $_fifopool_life/state ]]; then return 0; fi
         _fifopool_attach || return
     fi
+    failed=${_fifopool_unrecorded-0}
     if [[ ${_fifopool_attached-} ]]; then
         while TMOUT='' read -r -u "$_fifopool_busy" _ || (($? > 128)); do :; done
-        _fifopool_count
+        _fifopool_collect
         _fifopool_reap
     fi
-    failed=$_fifopool_unsuccessful
-    unset _fifopool_unsuccessful
+    unset _fifopool_unrecorded
     return $((failed > 101 ? 101 : failed))
 }
 
 fifopool_close() {
+    local failed=0
     if [[ ${_fifopool_shell-} != "$$" ]]; then
-        _fifopool_attached='' _fifopool_life=''
+        _fifopool_attached='' _fifopool_spawner='' _fifopool_life=''
         return 0
     fi
     while ((${#_fifopool_held[@]})); do fifopool_release; done
-    if [[ $_fifopool_life && $_fifopool_owner == "$BASHPID" ]]; then printf D >&"$_fifopool_member"; fi
-    _fifopool_drop _fifopool_member _fifopool_pipe
-    if [[ $_fifopool_attached ]]; then
-        # Jobs that still run or have failed remain for fifopool_wait to report.
-        if [[ $_fifopool_owner == "$BASHPID" ]]; then _fifopool_count; else _fifopool_unsuccessful=0; fi
-        if ((_fifopool_unsuccessful == 0)); then _fifopool_detach; fi
+    if [[ $_fifopool_owner == "$BASHPID" ]]; then
+        [[ ${_fifopool_member-254} == 254 ]] || printf D >&"$_fifopool_member"
+        [[ ! $_fifopool_attached ]] || _fifopool_count "$_fifopool_tallied" _fifopool_balances
     fi
+    _fifopool_drop _fifopool_member _fifopool_pipe
+    ((failed)) || _fifopool_detach # jobs that still run or have failed remain for fifopool_wait to report
     _fifopool_life=
 }
 
@@ -209,7 +215,7 @@ _fifopool_grant() {
     { [[ $_fifopool_ask ]] && printf B >&252; } ||
         _fifopool_error "cannot note a token in $_fifopool_life/holds: the job does not run" || return
     answer=$(_fifopool_python grant "$self" "$_fifopool_address" "$_fifopool_id" --weight "$_fifopool_weight" \
-        ${_fifopool_var:+"--slot-var=$_fifopool_var"} 253>&-) || return
+        ${_fifopool_var:+"--slot-var=$_fifopool_var"}) || return
     _fifopool_var=${_fifopool_var:+$_fifopool_var=${answer%%$'\n'*}} _fifopool_holds=${answer#*$'\n'}
 }
 
@@ -235,24 +241,16 @@ _fifopool_hand_over() {
 
 # ---- Jobs
 
-_fifopool_prepare_spawn() {
-    if ! _fifopool_attach || ! printf s >&"$_fifopool_tally"; then
-        _fifopool_unsuccessful=$((${_fifopool_unsuccessful-0} + 1))
-        return 125
-    fi
-    _fifopool_options "$@"
-}
-
 # The job has a process of its own, or its `exit`, `exec` or EXIT trap would skip the release.
 _fifopool_wrap() {
     _fifopool_signal='' _fifopool_status=0
     trap _fifopool_signal=INT INT
     trap _fifopool_signal=TERM TERM HUP
-    _fifopool_job "$@" &
+    { _fifopool_job "$@"; } & # without the braces, bash 4.4 skips the job's EXIT trap
     [[ $_fifopool_signal ]] || wait $! 2>/dev/null || _fifopool_status=$?
     if [[ $_fifopool_signal ]]; then _fifopool_see_out; else _fifopool_give_back; fi
     ((_fifopool_status == 0)) || return "$_fifopool_status"
-    echo >&"$_fifopool_tally"
+    echo "-1 $_fifopool_tag" >&"$_fifopool_tally"
 }
 
 _fifopool_job() {
@@ -276,8 +274,8 @@ _fifopool_enter_job() {
     exec 253>&-
     _fifopool_drop _fifopool_member _fifopool_pipe
     _fifopool_detach
-    _fifopool_nested=1 _fifopool_owner=job _fifopool_session=$_fifopool_life/shells/$_fifopool_id
-    unset _fifopool_unsuccessful
+    _fifopool_nested=1 _fifopool_owner=$BASHPID _fifopool_session=$_fifopool_life/shells/$_fifopool_id
+    unset _fifopool_unrecorded
 }
 
 _fifopool_drop_held() {
@@ -307,13 +305,14 @@ _fifopool_reap() {
 
 # ---- Sessions: what fifopool_wait covers
 #
-# A session's tally gets an "s" for each spawn and a newline for each success. So a job that is killed,
-# or never starts, counts as failed without having to say so.
+# A session's tally gets a line with 1 for each spawn, and one with -1 for each success. So a job that is
+# killed counts as failed without having to say so. A line's tag has the pids of the subshells that the job
+# was spawned in, and each of those can wait for it too.
 
 _fifopool_attach() {
     local writer
     [[ ! ${_fifopool_attached-} ]] || return 0
-    _fifopool_is_open || return
+    [[ $_fifopool_life && -e $_fifopool_life/state ]] || _fifopool_gone || return
     if [[ ! -e $_fifopool_session.busy ]]; then
         (_fifopool_python session $$ "$_fifopool_address" "${_fifopool_session##*/}") || return
     fi
@@ -322,19 +321,52 @@ _fifopool_attach() {
         {writer}<>"$_fifopool_session.busy" || return
     exec {_fifopool_busy}<"/dev/fd/$writer" {writer}>&-
     _fifopool_attached=1 _fifopool_pids=''
+    declare -gA _fifopool_balances=()
 }
 
 _fifopool_detach() {
     _fifopool_drop _fifopool_busy _fifopool_tally _fifopool_tallied
-    _fifopool_attached=
+    _fifopool_attached='' _fifopool_spawner=''
 }
 
+# Before a shell's first spawn.
+_fifopool_enlist() {
+    local pid=$BASHPID stat
+    _fifopool_attach || return
+    _fifopool_spawner=$pid _fifopool_tag=/
+    while ((pid > 1 && pid != _fifopool_owner)) && IFS= read -r stat 2>/dev/null <"/proc/$pid/stat"; do
+        _fifopool_tag+=$pid/ stat=${stat##*) ? } pid=${stat%% *}
+    done
+}
+
+_fifopool_never_ran() {
+    if [[ ${_fifopool_spawner-} != "$BASHPID" ]] || ! echo "1 $_fifopool_tag" >&"$_fifopool_tally"; then
+        _fifopool_unrecorded=$((${_fifopool_unrecorded-0} + 1))
+    fi
+    return 125
+}
+
+# _fifopool_count FD ARRAY [PID]: adds to `failed` the jobs with no success, of all shells or of those under PID.
 _fifopool_count() {
-    local IFS='' lines all successes
-    mapfile -u "$_fifopool_tallied" lines
-    all=${lines[*]} successes=${#lines[@]}
-    if [[ $all == *s ]]; then successes=$((successes - 1)); fi
-    _fifopool_unsuccessful=$((${_fifopool_unsuccessful-0} + ${#all} - 2 * successes))
+    local -n _fifopool_sums=$2
+    local change tag
+    while IFS=' ' read -r -u "$1" change tag; do
+        if [[ $tag == */${3:+$3/}* ]]; then _fifopool_sums["$tag"]=$((${_fifopool_sums[$tag]-0} + change)); fi
+    done
+    for change in "${_fifopool_sums[@]}"; do failed=$((failed + (change > 0 ? change : 0))); done
+}
+
+# Adds to `failed` the failures that this shell has not reported yet.
+_fifopool_collect() {
+    local tag
+    local -A _fifopool_own=()
+    if [[ $_fifopool_owner == "$BASHPID" ]]; then
+        _fifopool_count "$_fifopool_tallied" _fifopool_balances
+        _fifopool_balances=()
+    else
+        _fifopool_count 254 _fifopool_own "$BASHPID" 254<"/dev/fd/$_fifopool_tallied"
+        for tag in "${!_fifopool_own[@]}"; do echo "$((0 - ${_fifopool_own[$tag]})) $tag"; done >&"$_fifopool_tally"
+    fi
 }
 
 # ---- Plumbing
@@ -355,12 +387,8 @@ _fifopool_error() {
 }
 
 _fifopool_gone() {
-    _fifopool_is_open &&
-        _fifopool_error "cannot use the pool: it was removed, or its folder ${_fifopool_life%/*} was deleted"
-}
-
-_fifopool_is_open() {
-    [[ $_fifopool_life ]] || _fifopool_error "no pool is open: call fifopool_open first, and check its status"
+    [[ $_fifopool_life ]] || _fifopool_error "no pool is open: call fifopool_open first, and check its status" || return
+    _fifopool_error "cannot use the pool: it was removed, or its folder ${_fifopool_life%/*} was deleted"
 }
 
 # The package needs only the standard library, so any Python will do. Prefer the one it was installed for.

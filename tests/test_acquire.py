@@ -199,3 +199,23 @@ def test_cancelling_at_random_moments_loses_nothing(world, seed):
 
     asyncio.run(main())
     assert pool.status().free == 2
+
+
+def test_a_failure_in_a_workers_own_worker_shows(world):
+    pool = world.pool(1)
+    with pytest.raises(ZeroDivisionError):
+        pool.fork(lambda: pool.fork(divmod, 1, 0).pid).result()
+
+
+def test_tasks_may_share_one_acquisition(world):
+    limiter = (pool := world.pool(3)).acquire_async()
+
+    async def one():
+        async with limiter:
+            await asyncio.sleep(0.001)
+
+    async def main():
+        await asyncio.gather(*(one() for _ in range(9)))
+
+    asyncio.run(main())
+    assert pool.status().free == 3

@@ -128,3 +128,19 @@ def test_running_out_of_descriptors_loses_no_job(world):
             print(sum(job.stdout == b"\\n" for job in [first, *jobs]))
     """
     assert world.python(program).out == "200\n"
+
+
+def test_a_stopped_shell_runs_no_further_command(world):
+    jobs = list(world.pool(8).run(["sleep 600; touch ran"] * 60, timeout=0.05))
+    assert all(job.timed_out for job in jobs) and not os.path.exists("ran")
+
+
+def test_output_through_a_process_substitution_arrives(world):
+    assert {job.stdout for job in world.pool(1).run(["exec > >(cat); echo hi"] * 20, capture=True)} == {b"hi\n"}
+
+
+def test_breaking_out_hides_no_failure(world):
+    with pytest.raises(fifopool.PoolError, match="status 3"), fifopool.Pool(limit=1) as pool:
+        for _ in pool.run(["true", "exit 3", "job a"]):
+            eventually(world.running)
+            break

@@ -338,3 +338,34 @@ def test_both_executors_a_coroutine_and_bash_share_one_limit(world):
     world.open()
     succeed(*clients)
     assert (world.peak(), len(world.starts())) == (4, 44)
+
+
+def test_crashes_and_cancelling_together(world):
+    with ProcessExecutor(world.pool(2)) as executor:
+        tasks = [executor.submit(crash_at, n) for n in range(6000)]
+        while not tasks[-1].done():
+            executor.schedule(int, priority=0).cancel()
+    assert [n for n, task in enumerate(tasks) if task.exception()] == list(range(499, 6000, 500))
+    assert len(notes()) == len(set(notes())) == 6000 - 12
+
+
+def test_multiprocessing_objects_work_in_workers(world):
+    program = """
+        import multiprocessing
+        queue = multiprocessing.get_context("fork").Queue(); queue.put(0)
+        def task(n): queue.put(n)
+        with fifopool.Pool(limit=2) as pool:
+            with fifopool.ProcessExecutor(pool, max_tasks_per_child=1) as executor: executor.map(task, range(10))
+            pool.fork(task, 10)
+        print(sum(queue.get() for _ in range(12)))
+    """
+    assert world.python(program).out == "55\n"
+
+
+def test_a_weight_that_a_shrink_rules_out_fails_alone(world, kind):
+    pool = world.pool(2)
+    pool.resize(4)
+    with kind(pool, paused=True) as executor:
+        heavy, light = executor.schedule(int, weight=4), executor.submit(int)
+        pool.resize(2)
+    assert "weight 4" in str(heavy.exception()) and light.result() == 0

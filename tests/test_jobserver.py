@@ -4,7 +4,7 @@ import signal
 import subprocess
 
 import pytest
-from harness import after_a_recount, await_whole, eventually, kill, succeed
+from harness import after_a_recount, await_whole, eventually, kill, parent, succeed
 
 TOOLS = {"make 4.3": "GNU Make 4.3", "make 4.4": "GNU Make 4.4", "ninja": "1.13.", "cargo": "cargo"}
 NAMES = [f"build{n}" for n in range(6)]
@@ -94,6 +94,7 @@ def test_a_build_keeps_its_tokens_when_the_relay_dies(world, build):
     assert after_a_recount(pool).free == 0
     world.open()
     await_whole(pool)
+    assert sorted(world.starts()) == NAMES
 
 
 def test_the_users_flags_are_kept_and_a_private_pool_will_do(world, tool):
@@ -101,3 +102,11 @@ def test_the_users_flags_are_kept_and_a_private_pool_will_do(world, tool):
     env = {"MAKEFLAGS": "s -j99 -- X=kept"}
     done = world.cli("run", "-j2", "--jobserver", tool("make"), env=env)
     assert (done.out, done.err) == ("kept\n", "")
+
+
+def test_jobs_keep_their_tokens_when_make_is_killed_under_a_shell(world, tool):
+    pool = world.pool(3)
+    (world.folder / "Makefile").write_text("all: a b c\na b c:\n\t@job $@\n")
+    process = world.start("fifopool", "run", "-p", "p", "--jobserver", "sh", "-c", f"{tool('make')} || exit")
+    kill(parent(world.await_running(3)["a"]))
+    assert process.wait() == 137 and after_a_recount(pool).free == 0

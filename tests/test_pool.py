@@ -3,11 +3,23 @@
 import json
 import os
 import shutil
+import signal
 import stat
 import subprocess
 
 import pytest
-from harness import MANAGED, await_waiters, await_whole, client, eventually, kill, succeed, tokens_in
+from harness import (
+    MANAGED,
+    after_a_recount,
+    alive,
+    await_waiters,
+    await_whole,
+    client,
+    eventually,
+    kill,
+    succeed,
+    tokens_in,
+)
 
 import fifopool
 
@@ -47,16 +59,20 @@ def test_a_folder_left_by_dead_processes_gives_exactly_the_limit(world, lasting)
         world.cli("create", "-j3", "p")
     world.start("fifopool", "run", "-p", "p", "-j3", "job", "a")
     world.await_running(1)
-    eventually(lambda: [kill(pid) for pid in world.standbys() + world.processes()] == [])
+    everyone = eventually(world.keepers) and world.standbys() + world.processes()
+    for number in (signal.SIGSTOP, signal.SIGKILL):
+        for pid in everyone:
+            kill(pid, number)
+    eventually(lambda: not any(map(alive, everyone)))
     pool = world.pool(None if lasting else 2)
-    assert tokens_in(pool.path) == pool.limit == (3 if lasting else 2)
+    assert after_a_recount(pool).free == tokens_in(pool.path) == (3 if lasting else 2)
 
 
 def test_an_unused_pool_ends_and_its_keeper_leaves(world):
     world.cli("run", "-p", "p", "-j2", "true")
     assert "no such pool" in world.refuses("run", "-p", "p", "true")
     world.cli("run", "-p", "p", "-j2", "true")
-    world.cli("run", "-p", "p", "-j5", "true")
+    world.cli("run", "-p", "p", "-j5", "--wait", "0", "--weight", "5", "true")
     with fifopool.Pool() as private:
         assert private.limit == len(os.sched_getaffinity(0))
     eventually(lambda: not world.processes() and not os.listdir(world.pools))
@@ -251,3 +267,26 @@ def test_status_shows_holders_and_waiters(world):
     succeed(holder, waiter)
     eventually(lambda: json.loads(watch.stdout.readline())["free"] == 1)
     watch.terminate()
+
+
+@pytest.mark.parametrize("kind", ["run", "spawn"])
+def test_a_new_pool_waits_for_an_orphan_of_the_old_and_for_nothing_else(world, kind):
+    world.cli("create", "-j1", "p")
+    idle = world.start(*world.script("fifopool_open p; read"), stdin=subprocess.PIPE)
+    launcher = world.jobs(kind, "old", slots=True)
+    world.await_running(1)
+    launcher.kill()
+    world.cli("remove", "--force", "p")
+    new = world.pool(1)
+    assert after_a_recount(new).free == 0
+    world.open()
+    await_whole(new)
+    idle.kill()
+
+
+def test_the_bundled_classic_script_fails_when_its_pool_is_removed(world):
+    world.cli("create", "-j1", "p")
+    script = world.jobs("classic", "a", count=2, stderr=subprocess.DEVNULL)
+    world.await_running(1)
+    world.cli("remove", "--force", "p")
+    assert script.wait() == 125

@@ -85,3 +85,10 @@ def test_a_short_command_imports_little(world):
     program = "from fifopool.cli import main, run; print(*sys.modules)"
     loaded = world.run(sys.executable, "-Sc", f"import sys; sys.path[:0] = {fifopool.__path__[0][:-9]!r},; {program}")
     assert not {"typing", "enum", "re", "threading", "collections"} & set(loaded.out.split())
+
+
+def test_term_leaves_no_child_running_without_a_token(world):
+    process = world.start("fifopool", *RUN, "sh", "-c", "job a; true")
+    world.await_running(1)
+    process.terminate()
+    assert process.wait() == 143 and not world.running()

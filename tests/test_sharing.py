@@ -219,3 +219,9 @@ def test_a_tight_loop_shuts_nobody_out(world):
     loop.stdout.readline()
     succeed(*[world.start(*client(kind, "p", "true", count=20)) for kind in ("spawn", "map", "classic")])
     loop.kill()
+
+
+def test_a_grandchild_borrows_from_the_outer_job_once_the_middle_one_has_ended(world):
+    middle = "(job gate; fifopool run echo inner) &"
+    outer = 'x=$(fifopool run bash -c "$0"; touch gates/gate); echo $x'
+    assert world.cli("run", "-p", "p", "-j1", "bash", "-c", outer, middle).out == "inner\n"

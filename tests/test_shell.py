@@ -2,10 +2,11 @@
 
 import os
 import signal
+import subprocess
 import sys
 
 import pytest
-from harness import HELPER, ROOT, await_waiters, await_whole, eventually, kill, succeed
+from harness import HELPER, ROOT, await_waiters, await_whole, eventually, kill, proc, succeed
 
 MODES = ["", "set -euo pipefail", "set -euC -o posix; IFS=$'\\n\\t'; shopt -s failglob nocasematch"]
 
@@ -160,3 +161,38 @@ def test_classic_scripts_python_jobs_join_by_descriptor(world):
     world.open()
     succeed(process)
     assert (world.peak(), len(world.starts())) == (2, 4)
+
+
+@pytest.mark.parametrize("trap", ["'fifopool_wait; echo $?; exit' TERM", "'fifopool_wait; echo $?' EXIT"])
+def test_wait_works_in_a_trap_that_interrupts_a_spawn(world, trap):
+    pool = world.pool(1)
+    script = f"trap {trap}; fifopool_open p; fifopool_spawn job a; fifopool_spawn job b"
+    launcher = world.start(*world.script(script), stdout=subprocess.PIPE)
+    eventually(lambda: world.running() and pool.status().waiters and b") S" in proc(launcher.pid, "stat"))
+    launcher.terminate()
+    eventually(lambda: b") S" in proc(launcher.pid, "stat"))
+    world.open()
+    assert launcher.communicate()[0] == b"0\n"
+
+
+def test_each_subshell_answers_for_its_own_jobs(world):
+    script = """
+        fifopool_open -j2; fifopool_spawn false
+        echo "$(fifopool_spawn true; fifopool_wait; echo $?)"
+        (seq 2 | while read -r _; do fifopool_spawn false; done; fifopool_wait; echo $?; fifopool_wait; echo $?)
+        (fifopool_spawn false); fifopool_wait; echo $?
+    """
+    assert world.bash(script).out.split() == ["0", "2", "0", "2"]
+
+
+def test_a_failed_open_leaves_no_pool_open(world):
+    world.bash("fifopool_open; fifopool_open missing; fifopool_spawn touch ran; fifopool_wait", status=1)
+    assert not os.path.exists("ran")
+
+
+def test_a_jobs_wait_fails_once_the_pool_is_removed(world):
+    script = """
+        inner() { (fifopool_spawn false); fifopool remove --force p; fifopool_wait; }
+        fifopool_open -j1 p; fifopool_run inner
+    """
+    world.bash(script, status=125)

@@ -86,6 +86,8 @@ class Command:
                 continue
             if not (equals or attached or rest):
                 raise BadValue(f"bad option {name}: it needs a value; {hint}")
+            if option.key == "arg_file" and values[option.key]:
+                raise BadValue(f"bad option {name}: there can be only one list; write cat A B | fifopool map")
             text = attached if equals or attached else rest.pop()
             try:
                 values[option.key] = option.convert(text)

@@ -9,7 +9,7 @@ from ..client.client import Client
 from ..core.kernel import signals
 from ..errors import BadValue, time_limit
 from ..jobs.launch import Launcher, start_words
-from ..jobs.reaper import Reaper, Run
+from ..jobs.reaper import GRACE_SECONDS, Reaper, Run
 from . import terminal
 from .options import JOBS, POOL, SLOT_VAR, TIMEOUT, WEIGHT, Command, Option, seconds
 
@@ -24,7 +24,7 @@ _FORWARDED = (*terminal.STOP_SIGNALS, signals.SIGQUIT, signals.SIGUSR1, signals.
 def _in_foreground() -> bool:
     try:
         with open("/dev/tty", "rb", buffering=0) as tty:
-            return os.tcgetpgrp(tty.fileno()) == os.getpgrp()
+            return terminal.in_foreground(tty.fileno())
     except OSError:
         return False
 
@@ -45,12 +45,11 @@ def run_one(options: dict[str, Any], words: list[str]) -> int:
         terminal.complain(f"cannot run {words[0]}: no token came within {options['wait']:g} s")
         return 75
     jobserver = None
-    keyboard: list[int] = []
+    received: dict[int, bool] = {}  # signals, and whether each came from the keyboard
 
     def forward(number: int, frame: object) -> None:
-        if number in _FROM_KEYBOARD and _in_foreground():  # the job has had it too
-            keyboard.append(number)
-        elif run.child:
+        received[number] = number in _FROM_KEYBOARD and _in_foreground()  # then the job has had it too
+        if run.child and not received[number]:
             run.child.signal(number)
 
     signals.pthread_sigmask(signals.SIG_BLOCK, _FORWARDED)  # until there is a job to pass them to
@@ -69,17 +68,24 @@ def run_one(options: dict[str, Any], words: list[str]) -> int:
             signals.pthread_sigmask(signals.SIG_UNBLOCK, _FORWARDED)
             while not reaper.step():
                 pass
+            if signals.SIGTERM in received and run.returncode == -signals.SIGTERM:
+                from ..jobs.family import Family
+
+                Family(None, token.id).end(GRACE_SECONDS)  # a shell dies without passing TERM on
     finally:
-        if jobserver:
-            jobserver.close(in_good_order=run.returncode >= 0)
-    if not jobserver:
+        unfinished = jobserver.close(succeeded=not run.returncode) if jobserver else []
+    if unfinished or (-run.returncode in received and run.returncode != -signals.SIGTERM):
+        for each in (token, *unfinished):  # what the job started may run on; the keeper waits for that
+            each.detach()
+            each.forget()
+    else:
         token.release()
     if run.problem:
         terminal.complain(f"cannot run {words[0]}: {run.problem}")
     if run.timed_out:
         terminal.complain(f"{words[0]} timed out: it ran for more than {options['timeout']:g} s")
         return 124
-    if run.returncode == -signals.SIGINT and signals.SIGINT in keyboard:
+    if run.returncode == -signals.SIGINT and received.get(signals.SIGINT):
         terminal.die_by(signals.SIGINT)
     return run.returncode if run.returncode >= 0 else 128 - run.returncode
 

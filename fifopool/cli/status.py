@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import re
 import time
 from dataclasses import asdict
 from typing import Any
@@ -35,51 +36,72 @@ def _look_at_all() -> list[Status]:
     return found
 
 
-def _columns(rows: list[tuple[object, ...]], left: tuple[int, ...]) -> list[str]:
-    cells = [[terminal.printable(str(cell)) for cell in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    return [
-        "  ".join((str.ljust if n in left else str.rjust)(cell, widths[n]) for n, cell in enumerate(row)).rstrip()
-        for row in cells
+def _columns(rows: list[tuple[object, ...]], width: int | None, expendable: tuple[str, ...]) -> list[str]:
+    """A table that fits `width` if leaving out the expendable columns, in their order, can make it."""
+    columns = {str(column[0]): [terminal.printable(str(cell)) for cell in column] for column in zip(*rows, strict=True)}
+    widths = {title: max(map(len, cells)) for title, cells in columns.items()}
+    for title in expendable if width else ():
+        if width and sum(min(widths[each], 24) + 2 for each in columns) - 2 > width:
+            del columns[title]
+    padded = [
+        [(str.ljust if title in ("POOL", "STATE", "COMMAND") else str.rjust)(cell, widths[title]) for cell in cells]
+        for title, cells in columns.items()
     ]
+    lines = ["  ".join(row).rstrip() for row in zip(*padded, strict=True)]
+    return [terminal.clip(line, width) for line in lines] if width else lines
 
 
-def _table(pools: list[Status]) -> list[str]:
+def _table(pools: list[Status], width: int | None) -> list[str]:
     if not pools:
         return ["no pools"]
+
+    def brief(command: str) -> str:
+        """Without the folders of the program, and of the script that it may be running."""
+        return re.sub(r"^(?:\S*/)?(\S+ )(?:/\S*/)?", r"\1", command) if width else command
+
     summary: list[tuple[object, ...]] = [("POOL", "LIMIT", "FREE", "HELD", "WAITING", "UNACCOUNTED")]
     jobs: list[tuple[object, ...]] = [("POOL", "STATE", "PID", "AGE", "WEIGHT", "COMMAND")]
     notes = []
     for pool in pools:
-        name, held = pool.name or "-", sum(holder.weight for holder in pool.holders)
+        name, held = pool.name or "-", sum(entry.tokens for entry in pool.holders + pool.waiters)
         limit = "?" if pool.limit is None else pool.limit
         summary.append((name, limit, pool.free, held, len(pool.waiters), pool.unaccounted))
         for state, entries in (("holds", pool.holders), ("waits", pool.waiters)):
-            jobs += [(name, state, e.pid, terminal.duration(e.age), e.weight, e.command) for e in entries]
-        jobs += [(name, "classic", process.pid, "-", "-", process.command) for process in pool.classic]
-        if pool.classic:
-            notes.append(f"{name}: classic clients hold or have lost {pool.unaccounted}; recounted when they leave")
-    return _columns(summary, (0,)) + (["", *_columns(jobs, (0, 1, 5))] if jobs[1:] else []) + notes
+            jobs += [(name, state, e.pid, terminal.duration(e.age), e.weight, brief(e.command)) for e in entries]
+        jobs += [(name, "classic", process.pid, "-", "-", brief(process.command)) for process in pool.classic]
+        if pool.unaccounted:
+            why = "with classic clients, or lost until they leave"
+            notes.append(
+                f"{name}: {pool.unaccounted} {why if pool.classic else 'with jobs of a removed pool, or lost'}"
+            )
+    lines = _columns(summary, width, ("UNACCOUNTED", "FREE"))
+    if jobs[1:]:
+        lines += ["", *_columns(jobs, width, ("WEIGHT", *(["POOL"] * (len(pools) == 1)), "PID"))]
+    return lines + [terminal.clip(note, width) if width else note for note in notes]
 
 
 def _status(options: dict[str, Any], words: list[str]) -> int:
-    redraw = options["watch"] and not options["json"] and os.isatty(1)
+    watch, on_screen = options["watch"], os.isatty(1) and not options["json"]
     while True:
-        pools = [_look(words[0])] if words else _look_at_all()
-        if options["json"]:
-            lines = [json.dumps(asdict(pools[0]) if words else [asdict(pool) for pool in pools])]
+        columns, rows = terminal.size(1)
+        try:
+            pools = [_look(words[0])] if words else _look_at_all()
+        except NoSuchPool:
+            if not watch:
+                raise
+            lines = ["null" if options["json"] else "no such pool at the moment"]
         else:
-            lines = _table(pools)
-            if os.isatty(1):
-                columns, rows = terminal.size(1)
-                if redraw and len(lines) >= rows:
-                    lines[rows - 2 :] = [f"... and {len(lines) - rows + 2} more"]
-                lines = [terminal.clip(line, columns - 1) for line in lines]
-        if redraw:
+            if options["json"]:
+                lines = [json.dumps(asdict(pools[0]) if words else [asdict(pool) for pool in pools])]
+            else:
+                lines = _table(pools, columns - 1 if on_screen else None)
+        if watch and on_screen:
+            if len(lines) >= rows:
+                lines[rows - 2 :] = [f"... and {len(lines) - rows + 2} more"]
             terminal.say("\x1b[H" + "\x1b[K\n".join(lines) + "\x1b[J")
         else:
-            terminal.say("\n".join(lines) + "\n" * bool(options["watch"] and not options["json"]))
-        if not options["watch"]:
+            terminal.say("\n".join(lines) + "\n" * bool(watch and not options["json"]))
+        if not watch:
             return 0
         time.sleep(1)
 

@@ -44,6 +44,14 @@ def size(fd: int) -> tuple[int, int]:
     return columns or 80, lines or 24
 
 
+def in_foreground(fd: int) -> bool:
+    """False only if another process group has this terminal."""
+    try:
+        return os.tcgetpgrp(fd) == os.getpgrp()
+    except OSError:
+        return True
+
+
 def duration(seconds: float) -> str:
     minutes, rest = divmod(int(seconds), 60)
     return f"{minutes // 60}:{minutes % 60:02}:{rest:02}" if minutes >= 60 else f"{minutes}:{rest:02}"

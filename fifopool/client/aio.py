@@ -25,7 +25,7 @@ class Acquisition:
         self._client, self._weight, self._timeout = client, weight, timeout
         self._lender = client.lender()
         self._coroutine: Any = None
-        self._token: Token | None = None
+        self._tokens: dict[object, list[Token]] = {}  # several tasks may be inside one `async with`
 
     # With these three it is a coroutine, which `asyncio.create_task` requires.
     def send(self, value: None) -> Any:
@@ -45,12 +45,16 @@ class Acquisition:
         return self._coroutine
 
     async def __aenter__(self) -> Token:
-        self._token = await self._acquire()
-        return self._token
+        token = await self._acquire()
+        self._tokens.setdefault(asyncio.current_task(), []).append(token)
+        return token
 
     async def __aexit__(self, kind: object, error: object, traceback: object) -> None:
-        assert self._token
-        self._token.__exit__(kind, error, traceback)
+        task: object = asyncio.current_task()
+        task = task if task in self._tokens else next(iter(self._tokens))  # a generator may end in another
+        self._tokens[task].pop().__exit__(kind, error, traceback)
+        if not self._tokens[task]:
+            del self._tokens[task]
 
     async def _acquire(self) -> Token:
         loop = asyncio.get_running_loop()

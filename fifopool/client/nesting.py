@@ -22,6 +22,7 @@ class Lender:
 
     def __init__(self, life: str, hold: str, weight: int | str, root: str) -> None:
         self.life, self.hold, self.weight, self.root = life, hold, int(weight), root
+        self.outer: Lender | None = None  # the job around this one, which lends once this one has ended
 
     def environment(self, pool: str) -> dict[str, str]:
         """The variables for this hold's job. Outer holds stay listed: they may belong to other pools."""
@@ -38,8 +39,10 @@ def current_pool() -> str | None:
 def lender(life: str) -> Lender | None:
     """The innermost job of this pool that the calling thread runs in."""
     token = thread_jobs.get(get_ident())
-    for entry in (token.env if token else os.environ).get(HOLDS_VARIABLE, "").split():
+    found = None
+    for entry in reversed((token.env if token else os.environ).get(HOLDS_VARIABLE, "").split()):
         fields = entry.split(",")
         if len(fields) == 4 and fields[0] == life and fields[2].isdigit():
-            return Lender(*fields)
-    return None
+            found, outer = Lender(*fields), found
+            found.outer = outer
+    return found

@@ -111,11 +111,9 @@ class Search:
 
     def _borrow(self, row: Row) -> bool:
         lender, life = self._lender, self._member.life
-        if lender is None:
-            return False
-        if not claims.can_lend(life, lender.hold):  # we have outlived the job, so we are on our own
-            self._lender = None
-        elif not claims.borrower(life, lender.hold) and claims.borrow(life, lender.hold, row.id):
+        while lender and not (lender.weight >= self._weight and claims.can_lend(life, lender.hold)):
+            self._lender = lender = lender.outer  # we have outlived that job
+        if lender and not claims.borrower(life, lender.hold) and claims.borrow(life, lender.hold, row.id):
             row.lender = lender
             self._member.give_back(row, BORROWED)
         return row.lender is not None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from dataclasses import dataclass
 
 from ..core import books, claims, pipe, procs, records, registry
@@ -21,6 +22,7 @@ class Entry(Process):
 
     age: float
     weight: int
+    tokens: int  # those that it has now: a heavy waiter may have gathered some
 
 
 @dataclass(frozen=True)
@@ -54,7 +56,7 @@ class Status:
             holders=[_entry(life, h) for h in holds if h.tokens and h.step in (HELD, RELEASING, LEFT)],
             waiters=[_entry(life, h) for h in holds if h.step == WAITING],
             unaccounted=unaccounted + min(life.words[CARRIED], max(0, life.words[LIMIT])),
-            classic=[Process(pid, procs.command(pid)) for pid in classic],
+            classic=[Process(pid, procs.command(pid)) for pid in classic if pid != os.getpid() or len(classic) == 1],
         )
 
 
@@ -63,4 +65,4 @@ def _entry(life: Life, hold: Hold) -> Entry:
     while job.step == LEFT and (child := claims.borrower(life, job.id)):
         job = child
     pid = job.pid or job.owner
-    return Entry(pid, job.command or procs.command(pid), round(hold.age, 3), hold.weight)
+    return Entry(pid, job.command or procs.command(pid), round(hold.age, 3), hold.weight, hold.tokens)

@@ -89,8 +89,11 @@ class Sweep:
                 self.orphans |= hold.step != MEMBER
             elif hold.row < 0:
                 over.append(hold)
-            elif last_word := records.find(self._life, hold.id):  # its job may have released meanwhile
-                over.append(last_word)
+            elif last_word := records.find(self._life, hold.id):  # its job may have gone on meanwhile
+                if last_word.pid != hold.pid:
+                    self.orphans = True
+                else:
+                    over.append(last_word)
         return over
 
     def _finish(self, over: list[Hold]) -> None:

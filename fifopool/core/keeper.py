@@ -10,7 +10,7 @@ import select
 import time
 
 from . import books, carry, kernel, pipe, procs, standby
-from .life import CARRIED, CLASSIC_PIPE, ENDED, GATE, LASTING, MEMBER_MARK, MINTED, Life
+from .life import CARRIED, CLASSIC_PIPE, ENDED, GATE, LASTING, MEMBER_MARK, MINTED, TURNSTILE_MARKS, Life
 from .watch import Watch
 
 _SOON = 0.001  # the kernel reports a close just before it drops the file's locks
@@ -137,10 +137,9 @@ class Keeper:
         finally:
             os.close(fd)
 
-    def _has_opener(self, *endings: str) -> bool:
-        if not (self._opener and procs.has_open(self._opener, endings)):
-            ours = (os.getpid(), self._standby_pid)
-            self._opener = next((pid for pid in procs.openers(endings) if pid not in ours), 0)
+    def _has_opener(self, *names: str) -> bool:
+        if not (self._opener and procs.has_open(self._opener, names)):
+            self._opener = next(iter(procs.openers(names)), 0)
         return bool(self._opener)
 
     def _classic_present(self) -> bool:
@@ -175,22 +174,27 @@ class Keeper:
         """Turn the users of an ended pool away, and account for their tokens until the last job is over."""
         life = self._life
         life.words[ENDED], life.words[GATE] = 1, 0
+        while not life.foreign:
+            life.words[MINTED] -= pipe.drain(life.anchor, pipe.MAX_LIMIT)
+            pipe.wake_readers(life.anchor)
+            if life.words[MINTED] <= 0 or not self._may_have_jobs():
+                break
+            carry.publish(standby.CARRY, life, life.words[MINTED])
+            time.sleep(_POLL)
+        carry.publish(standby.CARRY, life, 0)  # before the lock: whoever makes the next life waits for this under it
         try:
             with life.locked():
                 life.end()
                 os.rmdir(life.folder)
         except OSError:  # it is gone, or holds the next life
             pass
-        if life.foreign:
-            return
-        names = [f"{life.id}/{name}{state}" for name in ("pipe", CLASSIC_PIPE) for state in ("", " (deleted)")]
-        while True:
-            life.words[MINTED] -= pipe.drain(life.anchor, pipe.MAX_LIMIT)
-            carry.publish(standby.CARRY, life, life.words[MINTED])
-            pipe.wake_readers(life.anchor)
-            if life.words[MINTED] <= 0 or not self._has_opener(*names):
-                return
-            time.sleep(_POLL)
+
+    def _may_have_jobs(self) -> bool:
+        """The records are deleted, so go by who still has one open, or a lock, or the classic pipe."""
+        life = self._life
+        if kernel.find_mark(life.state, MEMBER_MARK + 1, TURNSTILE_MARKS - 1):
+            return True
+        return self._has_opener(f"{life.id}/holds/b", f"{life.id}/{CLASSIC_PIPE}")
 
 
 def main(path: str, standby_pid: str) -> None:

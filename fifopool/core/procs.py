@@ -60,21 +60,22 @@ def holds_of(pid: int) -> set[str]:
     return set(value.decode(errors="replace").replace(",", " ").split())
 
 
-def has_open(pid: int, endings: tuple[str, ...]) -> bool:
+def has_open(pid: int, names: tuple[str, ...]) -> bool:
     try:
-        return any(target(pid, fd).endswith(endings) for fd in os.listdir(f"/proc/{pid}/fd"))
+        targets = "\0".join(target(pid, fd) for fd in os.listdir(f"/proc/{pid}/fd"))
+        return any(name in targets for name in names)
     except (FileNotFoundError, ProcessLookupError, PermissionError):
         return False
 
 
-def openers(endings: tuple[str, ...]) -> list[int]:
-    """The processes with a descriptor whose name has one of these endings. This is slow."""
+def openers(names: tuple[str, ...]) -> list[int]:
+    """The processes with a descriptor whose path contains one of these names. This is slow."""
     found: list[int] = []
     seen: set[int] = set()
     # A process can hand its descriptor to a new child and exit while we look, so look at newcomers too.
     for _ in range(20):
         new = pids() - seen
-        found += [pid for pid in sorted(new) if has_open(pid, endings)]
+        found += [pid for pid in sorted(new) if has_open(pid, names)]
         if found or not new:
             break
         seen |= new
@@ -88,7 +89,7 @@ def calling_script() -> int:
     while True:
         stat = Stat(pid)
         relays = output.startswith("pipe:") and target(pid, 1) == output
-        shell = read(pid, "comm").endswith(b"sh\n") or "sh" in os.path.basename(command(pid).split(" ")[0])
+        shell = command(pid).partition(" ")[0].endswith("sh")
         if stat.parent <= 1 or not (relays or (stat.subshell and shell)):
             return pid
         pid = stat.parent

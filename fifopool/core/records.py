@@ -112,7 +112,7 @@ def parse(name: str, fd: int) -> list[Hold]:
 
 
 def names(life: Life) -> list[str]:
-    return [name for name in os.listdir(life.holds) if name[0] in "pb" and name[1:2].isdigit()]
+    return [name for name in os.listdir(life.holds) if name[0] in "pbm" and name[1:2].isdigit()]
 
 
 def read(life: Life, name: str) -> list[Hold]:
@@ -169,7 +169,7 @@ def job_alive(life: Life, hold: Hold) -> bool:
 
 def add_member(life: Life, pid: int) -> str:
     """Keep the pool in being while this process lives, or while the record is open for writing."""
-    name = f"b{pid}-{os.urandom(4).hex()}"
+    name = f"m{pid}-{os.urandom(4).hex()}"
     with open(f"{life.holds}/{name}", "xb") as file:
         file.write(b"%c%d" % (MEMBER, pid))
     return name

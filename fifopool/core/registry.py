@@ -171,7 +171,7 @@ def _join(folder: str, limit: int | None, anchor: int = -1, only: str | None = N
 
 
 def _no_such_pool(name: str) -> NoSuchPool:
-    return NoSuchPool(f"cannot join pool {name!r}: there is no such pool; give a limit to create it")
+    return NoSuchPool(f"cannot find pool {name!r}: there is no such pool; a user that gives a limit creates it")
 
 
 def _life_of(path: str) -> str | None:
@@ -243,7 +243,7 @@ def remove(life: Life, force: bool) -> None:
         raise PoolError("cannot remove the pool: it is a script's own pipe")
     with life.locked():
         if not force and _in_use(life, apart_from=procs.calling_script()):
-            raise PoolError(f"cannot remove {life.label}: it is in use; see `fifopool status`, or add --force")
+            raise PoolError(f"cannot remove {life.label}: it is in use, by a job or an idle client; add --force")
         life.end()
         if not os.listdir(life.folder):
             os.rmdir(life.folder)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import atexit
 import os
 import sys
 import threading
@@ -13,6 +12,7 @@ from time import monotonic
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from ..errors import BadValue, time_limit, whole_number
+from ..jobs.child import SIGNAL_SECONDS
 from .dispatch import Dispatcher, Lane
 from .mapping import Feed, Results
 from .tasks import DEFAULT_PRIORITY, TaskFuture
@@ -93,6 +93,7 @@ class PoolExecutor(Executor):
             self._pool.check_weight(weight, self._dispatcher.lender)
         future = TaskFuture()
         future.priority, future.weight, future.timeout = priority, weight, time_limit(timeout)
+        future.alone = timeout is not None
         return self._push(future, fn, tuple(args), dict(kwargs or {}))
 
     def _push(
@@ -153,7 +154,8 @@ class PoolExecutor(Executor):
                     if feed.claim():  # in this thread, for the sake of inputs that are tied to it
                         self._drain(feed)
                 self._wind_down()
-                self._tender.join()
+                while self._tender.is_alive():
+                    self._tender.join(SIGNAL_SECONDS)
             except KeyboardInterrupt:
                 self._abort()
                 raise
@@ -238,11 +240,10 @@ class PoolExecutor(Executor):
 
     def _retire(self) -> None:
         _live.discard(self)
-        if not (self._unseen or any(not feed.iterated for feed in list(self._feeds))):
+        if not (self._unseen or self._input_error or any(not feed.iterated for feed in list(self._feeds))):
             self._pool.work.pop(self, None)
 
 
-@atexit.register
 def _finish_at_exit() -> None:
     error = getattr(sys, "last_value", None) if not hasattr(sys, "ps1") else None
     for executor in list(_live):
@@ -250,4 +251,6 @@ def _finish_at_exit() -> None:
         executor.__exit__(None, error, None)
 
 
+# The standard executors' hook: it runs before `atexit` functions, and in multiprocessing's children too.
+threading._register_atexit(_finish_at_exit)  # type: ignore[attr-defined]
 os.register_at_fork(after_in_child=_live.clear)

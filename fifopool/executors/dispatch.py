@@ -9,7 +9,7 @@ from __future__ import annotations
 import logging
 import threading
 from collections.abc import Callable, Iterable
-from time import monotonic
+from time import monotonic, sleep
 from typing import Any
 
 from ..client.client import Client
@@ -18,10 +18,12 @@ from ..client.nesting import thread_jobs
 from ..client.search import Cancelled
 from ..client.token import JobToken
 from ..core.life import LIMIT, UNKNOWN
-from ..jobs.child import is_shortage
+from ..errors import BadValue
+from ..jobs.child import PATIENCE_SECONDS, is_shortage
 from .tasks import Task, TaskQueue
 
 log = logging.getLogger("fifopool")
+_ANY_NUMBER = 1 << 16
 
 Ending = tuple[Task, Any, "BaseException | None"]
 
@@ -50,7 +52,10 @@ def deliver(endings: Iterable[Ending]) -> None:
     for task, value, error in endings:
         if debug:
             log.debug("task ended: %s%s", _name(task), "" if error is None else f", with {error!r}")
-        task.end(value, error)
+        try:
+            task.end(value, error)
+        except BaseException:  # a callback's SystemExit must not cost the other tasks their results
+            log.exception("a callback of %s failed", _name(task))
 
 
 def _name(task: Task) -> str:
@@ -81,7 +86,8 @@ class Dispatcher:
         self._wanted = 0  # the weight that a lane is waiting for
         self._batched: float | None = None  # the priority of the tasks that may wait inside a batch
         self._most = 1  # lanes
-        self._room = 1 << 16  # the lanes that descriptors and processes have been found to allow
+        self._room = _ANY_NUMBER  # the lanes that descriptors and processes have been found to allow
+        self._short_since = 0.0
         self.adjust()
 
     def push(self, task: Task) -> None:
@@ -118,12 +124,13 @@ class Dispatcher:
         elif not self._idle and len(self.lanes) < self._most:
             lane = self._new_lane(self)
             thread = threading.Thread(target=self._drive, args=(lane,), name="fifopool-lane", daemon=True)
+            self.lanes[lane] = thread
+            self._idle += 1
             try:
                 thread.start()
             except RuntimeError:  # no thread to be had; `adjust` tries again
-                return
-            self.lanes[lane] = thread
-            self._idle += 1
+                del self.lanes[lane]
+                self._idle -= 1
 
     def put_back(self, lane: Lane, count: int) -> None:
         """Queue the last tasks of a lane's batch again."""
@@ -206,7 +213,7 @@ class Dispatcher:
                     self._wanted = head.weight
                     return head.weight
                 if not head:
-                    lane.stride = 1
+                    lane.stride, self._room = 1, _ANY_NUMBER
                 self._sleeping += 1
                 self._changed.wait()
 
@@ -226,6 +233,10 @@ class Dispatcher:
                     self._work(lane, token, weight)
             except Cancelled:
                 pass
+            except BadValue as error:  # a shrink has made this weight impossible
+                with self.lock:
+                    heavy = self._drop([task for task in self._queue.all() if task.weight == weight])
+                self._fail(heavy, error)
             except BaseException as error:
                 if not self._make_do(lane, error):
                     self._break(lane, error)
@@ -245,7 +256,7 @@ class Dispatcher:
         try:
             while True:
                 endings = lane.run(token)
-                lane.batch = []
+                lane.batch, self._short_since = [], 0.0
                 # Brief tasks share a token for one turn, as brief holds do in `acquire`.
                 with self.lock:
                     more = self._queue.head() and monotonic() < turn_ends and not token.exposed
@@ -265,16 +276,22 @@ class Dispatcher:
                 self._idle += 1
 
     def _make_do(self, lane: Lane, error: BaseException) -> bool:
-        """When descriptors or processes run out, go on with the other lanes, which ends this one."""
+        """When descriptors or processes run out, go on with one lane fewer. The last one keeps trying for a while."""
         with self.lock:
-            if not (is_shortage(error) and len(self.lanes) > 1):
+            self._short_since = self._short_since or monotonic()
+            if not is_shortage(error) or (len(self.lanes) == 1 and monotonic() > self._short_since + PATIENCE_SECONDS):
                 return False
-            self._most = self._room = len(self.lanes) - 1
+            self._most = self._room = max(1, len(self.lanes) - 1)
             self.put_back(lane, len(lane.batch))
-            return True
+        sleep(0.02)
+        return True
 
     def _break(self, lane: Lane, error: BaseException) -> None:
         with self.lock:
             self.broken = self.broken or error
             tasks, lane.batch = lane.batch, []
-        deliver((task, None, error) for task in tasks + self._drop(None) if hasattr(task, "args"))
+        self._fail(tasks + self._drop(None), error)
+
+    @staticmethod
+    def _fail(tasks: list[Task], error: BaseException) -> None:
+        deliver((task, None, error) for task in tasks)

@@ -10,6 +10,7 @@ from itertools import islice
 from time import monotonic
 from typing import Any
 
+from ..jobs.child import SIGNAL_SECONDS
 from .dispatch import Dispatcher
 from .tasks import Task
 
@@ -33,8 +34,10 @@ class _Item(Task):
 
     def wait(self, deadline: float | None) -> None:
         signal = self.__dict__.setdefault("signal", threading.Event())
-        if not self.done and not signal.wait(None if deadline is None else deadline - monotonic()):
-            raise futures.TimeoutError
+        while not self.done:
+            if deadline is not None and monotonic() >= deadline:
+                raise futures.TimeoutError
+            signal.wait(SIGNAL_SECONDS if deadline is None else min(SIGNAL_SECONDS, deadline - monotonic()))
 
 
 class Feed:

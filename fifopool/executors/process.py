@@ -17,7 +17,7 @@ from ..client.token import JobToken
 from ..core import kernel
 from ..errors import WorkerDied, whole_number
 from ..jobs import family, outcome
-from ..jobs.child import Child
+from ..jobs.child import INTERRUPT_SECONDS, Child
 from .base import PoolExecutor
 from .dispatch import Dispatcher, Ending, Lane, deliver
 from .worker import FRAME, ForkServer
@@ -28,7 +28,6 @@ if TYPE_CHECKING:
 _MOST_TASKS = 1024  # in one batch
 _MOST_BYTES = 1 << 18
 _RECALL_SECONDS = 0.01
-_INTERRUPT_SECONDS = 0.25  # after Ctrl-C has ended a task: time for the program to cancel the queue
 
 
 class _Worker:
@@ -41,10 +40,11 @@ class _Worker:
             for flags in (0, 0, os.O_NONBLOCK):
                 self._fds += os.pipe2(flags | os.O_CLOEXEC)
             inbox, self._tasks, self._results, outbox, self.tickets, self.new_tickets = self._fds
-            self.process = Child(server.fork([inbox, outbox, self.tickets]))
+            pid = server.fork([inbox, outbox, self.tickets])
             for fd in (inbox, outbox):
                 self._fds.remove(fd)
                 os.close(fd)
+            self.process = Child(pid)
         except BaseException:
             for fd in self._fds:
                 os.close(fd)
@@ -103,10 +103,10 @@ class _ProcessLane(Lane):
     def unstarted(self) -> int:
         if len(self.batch) < 2:
             return 0
-        if not (self._sent and self.worker):
+        if not self._sent:
             return len(self.batch) - 1
         try:
-            return len(os.read(self.worker.tickets, _MOST_TASKS))
+            return len(os.read(self.worker.tickets, _MOST_TASKS)) if self.worker else 0
         except BlockingIOError:
             return 0
 
@@ -137,7 +137,7 @@ class _ProcessLane(Lane):
             self.worker.receive(0)
             if self.worker.ended or self.worker.tasks_done >= self._executor._max_tasks:
                 self.close()
-        while self.worker is None:
+        if self.worker is None:
             self.dispatcher.recall(self)  # others need not wait for a worker to start
             self.worker = worker = _Worker(self._executor._server)
             token.note_pid(worker.process.pid)
@@ -185,7 +185,7 @@ class _ProcessLane(Lane):
             done += len(outcomes)
             if endings and isinstance(endings[-1][2], KeyboardInterrupt):
                 self.dispatcher.recall(self)
-                time.sleep(_INTERRUPT_SECONDS)
+                time.sleep(INTERRUPT_SECONDS)
             overdue = deadline is not None and time.monotonic() >= deadline
             if worker.ended or (overdue and timeout is None):
                 self.dispatcher.recall(self)
@@ -198,21 +198,14 @@ class _ProcessLane(Lane):
             if worker.ended:
                 return [(batch[done], None, WorkerDied.of(worker.process.pid, self.close()))]
             if overdue and timeout is not None:
-                self._kill(worker, token)
+                family.Family(worker.process.pid, token.id).end(grace=0)
+                self.close()
                 return [(batch[0], None, TimeoutError(f"the task was killed after {timeout} s"))]
             deliver(endings)
         worker.tasks_done += done
         fit = int(done * TURN_SECONDS / (worker.busy_seconds + 1e-7))
         self.stride = max(1, min(fit, 4 * done, _MOST_TASKS))
         return endings
-
-    def _kill(self, worker: _Worker, token: JobToken) -> None:
-        everyone = family.Family(worker.process.pid, token.id)
-        while everyone.members:
-            family.refresh([everyone])
-            everyone.signal(signal.SIGKILL)
-            time.sleep(0.002)
-        self.close()
 
     def close(self) -> int | None:
         with self.dispatcher.lock:

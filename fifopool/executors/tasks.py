@@ -23,6 +23,7 @@ class Task:
     priority: float = DEFAULT_PRIORITY
     weight = 1
     timeout: float | None = None
+    alone = False  # never sent in a batch: its timeout or callbacks need the token to be its own
     lane: Lane | None = None  # that has taken it from the queue
     dropped = False  # cancelled; the queue skips it
 
@@ -40,7 +41,11 @@ class TaskFuture(Task, Future[Any]):
 
     def cancel(self) -> bool:
         self.dispatcher.cancel([self])
-        return self.dropped
+        return self.cancelled()
+
+    def add_done_callback(self, fn: Callable[[Future[Any]], object]) -> None:
+        self.alone = True
+        super().add_done_callback(fn)
 
     def running(self) -> bool:
         return not self.done() and self.dispatcher.has_started(self)
@@ -84,9 +89,9 @@ class TaskQueue:
         level = self._levels[head.priority]
         batch = [level.popleft()]
         fn, weight = head.fn, head.weight
-        for _ in range(min(most - 1, len(level)) if head.timeout is None else 0):
+        for _ in range(min(most - 1, len(level)) if not head.alone else 0):
             task = level[0]
-            if task.fn is not fn or task.weight != weight or task.timeout is not None or task.dropped:
+            if task.fn is not fn or task.weight != weight or task.alone or task.dropped:
                 break
             batch.append(level.popleft())
         return batch

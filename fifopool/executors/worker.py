@@ -18,7 +18,6 @@ from time import monotonic
 from typing import Any, NoReturn
 
 from ..core import kernel
-from ..errors import PoolError
 from ..jobs import outcome
 from ..jobs.child import Child
 
@@ -82,6 +81,7 @@ class ForkServer:
 def _exit_after(main: Callable[..., None], *args: Any) -> NoReturn:
     try:
         main(*args)
+        outcome.before_exit()
     finally:
         os._exit(0)
 
@@ -104,7 +104,7 @@ def _serve_forks(requests: socket.socket, parent: int, initialize: Callable[[], 
         message, fds, _, _ = socket.recv_fds(requests, _NUMBER.size, 3)
         (pid,) = _NUMBER.unpack(message)
         try:
-            answer = os.fork() if pid == _FORK else os.waitpid(pid, 0)[1]
+            answer = outcome.fork() if pid == _FORK else os.waitpid(pid, 0)[1]
         except OSError as error:
             answer = -(error.errno or 1)
         if pid == _FORK and answer == 0:
@@ -160,8 +160,8 @@ def _serve_tasks(tasks: int, results: int, tickets: int, parent: int, initialize
                 last = True
             if last:
                 outcome.flush()
-                if os.getpid() != pid:
-                    raise PoolError("a task's own fork returned")
+                if os.getpid() != pid:  # a fork of the task's own has come back here
+                    os._exit(0)
             kernel.write_all(results, FRAME.pack(len(result), monotonic() - began) + result)
             if last:
                 break

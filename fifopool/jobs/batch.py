@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import atexit
 import os
 from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ..errors import BadValue, PoolError, ending
-from .child import Child, guard_fd
+from .child import guard_fd
 from .launch import start_argv
 from .reaper import Run
 from .runner import Rules, Runner
@@ -45,7 +46,7 @@ class _Captured:
         self.err.append(data)
 
 
-def _start_command(run: Run, env: dict[bytes, bytes], fds: dict[int, int]) -> Child:
+def _start_command(run: Run, env: dict[bytes, bytes], fds: dict[int, int]) -> int:
     item = run.item
     if isinstance(item, (str, bytes)):
         return start_line(os.fsencode(item), env, fds)
@@ -75,7 +76,7 @@ class Batch:
         self._runner = Runner(pool, rules, self._start_with_hook if popen else _start_command, _Captured)
         self._early: dict[int, Run] = {}  # finished ahead of their turn
         self._jobs: Iterator[Job] | None = None
-        self._closed = self._complete = False
+        self._closed = self._complete = self._failure_seen = False
         pool.work[self] = None
 
     def __next__(self) -> Job:
@@ -84,6 +85,7 @@ class Batch:
         if self._jobs is None:
             self._runner.start(enumerate(self._commands))
             self._jobs = self._finished()
+            atexit.register(self.close)
         try:
             return next(self._jobs)
         except BaseException as error:
@@ -100,19 +102,26 @@ class Batch:
 
     def close(self) -> None:
         """Start nothing more, and stop the running jobs."""
-        if not self._closed and self in self._pool.work:  # a forked child leaves its parent's jobs alone
-            self._closed = True
+        if self._closed or self not in self._pool.work:  # a forked child leaves its parent's jobs alone
+            return
+        self._closed = True
+        if self._jobs:
+            atexit.unregister(self.close)
+            self._early.update((-1 - run.number, run) for run in self._runner.stop())
+        if not self._unseen_failure():
             del self._pool.work[self]
-            if self._jobs:
-                self._early.update((run.number, run) for run in self._runner.stop())
+
+    def _unseen_failure(self) -> Run | None:
+        """Whoever has seen one failure and left the loop needs no reminder of the rest."""
+        failed = (run for run in self._early.values() if run.returncode and not run.stopped)
+        return None if self._failure_seen else next(failed, None)
 
     def finish(self, error: BaseException | None) -> None:
         self.close()
         if self._jobs is None:
             raise PoolError("the commands never ran: the result of pool.run(...) was not iterated")
-        for run in self._early.values():
-            if run.returncode and not run.stopped:
-                raise PoolError(f"the command {run.item!r} {ending(run.returncode)}, and its Job was not collected")
+        if run := self._unseen_failure():
+            raise PoolError(f"the command {run.item!r} {ending(run.returncode)}, and its Job was not collected")
 
     def _finished(self) -> Iterator[Job]:
         turn = 0
@@ -120,14 +129,15 @@ class Batch:
             self._early[run.number if self._ordered else turn] = run
             while turn in self._early:
                 turn += 1
-                yield _job(self._early.pop(turn - 1))
+                job = _job(self._early.pop(turn - 1))
+                self._failure_seen |= job.returncode != 0
+                yield job
 
-    def _start_with_hook(self, run: Run, env: dict[bytes, bytes], fds: dict[int, int]) -> Child:
+    def _start_with_hook(self, run: Run, env: dict[bytes, bytes], fds: dict[int, int]) -> Popen[Any]:
         assert self._popen
         options = {name: fds[fd] for fd, name in enumerate(("stdin", "stdout", "stderr")) if fd in fds}
         text = {os.fsdecode(name): os.fsdecode(value) for name, value in env.items()}
-        process = self._popen(run.item, **options, env=text, pass_fds=(fds[guard_fd()],))
-        return Child(process.pid, process)
+        return self._popen(run.item, **options, env=text, pass_fds=(fds[guard_fd()],))
 
 
 def _job(run: Run) -> Job:

@@ -44,9 +44,9 @@ class Worker(Generic[T]):
 class Forks:
     """The workers of one pool in one process."""
 
-    def __init__(self, client: Client) -> None:
+    def __init__(self, client: Client, wind_up: Callable[[], None]) -> None:
         self.unseen: dict[Worker[Any], None] = {}  # failures that no `result` has raised
-        self._client = client
+        self._client, self._wind_up, self._parent = client, wind_up, os.getpid()
         self._unreaped: dict[Worker[Any], int] = {}  # with the file for each one's result
         self._collect_at = _COLLECT_EVERY
         self._mutex = RLock()
@@ -64,9 +64,11 @@ class Forks:
             token.detach()
             worker.pid = outcome.fork()
             if worker.pid == 0:
-                _work(token, result_file, fn, args, kwargs)
+                _work(token, result_file, lambda: fn(*args, **kwargs), self._wind_up)
             self._unreaped[worker] = result_file
         except BaseException:
+            if os.getpid() != self._parent:  # Ctrl-C reached the child before its work began
+                os._exit(1)
             token.detach()  # after Ctrl-C the child may exist, so let the keeper judge
             if result_file >= 0:
                 os.close(result_file)
@@ -127,23 +129,23 @@ class Forks:
             worker.result()
 
 
-def _work(
-    token: JobToken, result_file: int, fn: Callable[..., object], args: tuple[Any, ...], kwargs: dict[str, Any]
-) -> NoReturn:
+def _work(token: JobToken, result_file: int, call: Callable[[], object], wind_up: Callable[[], None]) -> NoReturn:
     status = 1
     try:
         pid = os.getpid()
         token.note_pid(pid)
         outcome.enter_job(token.env)
         try:
-            result = outcome.pack_value(fn(*args, **kwargs))
+            value = call()
+            wind_up()  # what the function itself started on the pool
+            result = outcome.pack_value(value)
         except SystemExit as request:  # raising it in the parent would end that too
             code = request.code
             died = WorkerDied.of(pid, code if isinstance(code, int) else 1)
             result = outcome.pack_error(died) if code else outcome.pack_value(None)
         except BaseException as error:
             result = outcome.pack_error(error)
-        outcome.flush()
+        outcome.before_exit()
         if os.getpid() == pid:  # and not a fork of the function's own
             kernel.write_all(result_file, result)
             token.release_in_child()

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import fcntl
 import os
+import re
 import select
 import threading
 import time
@@ -33,22 +34,25 @@ def _runs_ninja(pid: int) -> bool:
 class Jobserver:
     def __init__(self, client: Client, token: JobToken, weight: int) -> None:
         self._client = client
-        self._first = token
         self._tokens: list[JobToken] = []
         self._mutex = threading.Lock()
         self._done = False
         self._pid = 0
         self._returned = threading.Event()
         self.guard = token.guard(wakes_keeper=True)
-        # The path may have no spaces, which rules out the pool's folder.
-        self._path = f"/tmp/fifopool-jobserver-{os.urandom(8).hex()}"
+        # The keeper deletes it after a kill, as it is named for our ledger. But make allows no spaces in the path.
+        self._path = f"{client.life.path}/shells/{token.id}.bridge"
+        if not re.fullmatch(r"[\w./@+-]+", self._path):
+            self._path = f"/tmp/fifopool-bridge-{os.urandom(8).hex()}"
         os.mkfifo(self._path, 0o600)
         self._bridge = os.open(self._path, os.O_RDWR | os.O_NONBLOCK)
         fcntl.fcntl(self._bridge, fcntl.F_SETPIPE_SZ, 4096)  # one buffer, so writable means empty
         # make gives tokens back through a pipe apart, or it would take them again ahead of the pool's waiters.
         self._returns, write_end = os.pipe()
         read_end = os.open(self._path, os.O_RDWR)
-        self._theirs = [fcntl.fcntl(fd, fcntl.F_DUPFD, 10) for fd in (read_end, write_end)]
+        os.set_blocking(self._returns, False)
+        # With a reader of its own, the build does not die of SIGPIPE if we are killed.
+        self._theirs = [fcntl.fcntl(fd, fcntl.F_DUPFD, 10) for fd in (read_end, write_end, self._returns)]
         os.close(read_end)
         os.close(write_end)
         self._bell = pipe.Bell()
@@ -139,11 +143,8 @@ class Jobserver:
         except PoolError:  # the pool was removed; the build goes on with what it has
             pass
 
-    def close(self, in_good_order: bool) -> None:
-        """Release all, the job's own token too.
-
-        After a kill, the build's own jobs may run on. The keeper then waits for the last of them.
-        """
+    def close(self, succeeded: bool) -> list[JobToken]:
+        """Returns the tokens that a failed build did not give back. Its jobs may still be running on them."""
         self._done = True
         self._bell.ring()
         self._returned.set()
@@ -151,15 +152,15 @@ class Jobserver:
         for thread in self._threads:
             if thread.ident:
                 thread.join()
-        os.unlink(self._path)
-        if self._tokens:
-            self._reclaim(self._bridge, len(self._tokens))
-        for token in (*self._tokens, self._first):
-            if in_good_order:
-                token.release()
-            else:
-                token.detach()
-                token.forget()
+        try:
+            os.unlink(self._path)
+        except FileNotFoundError:  # with the pool
+            pass
+        for fd in (self._returns, self._bridge):
+            self._reclaim(fd, len(self._tokens))
+        while succeeded and self._tokens:
+            self._tokens.pop().release()
         for fd in (self.guard, self._bridge, self._returns, *self._theirs):
             os.close(fd)
         self._bell.close()
+        return self._tokens

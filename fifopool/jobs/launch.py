@@ -13,10 +13,12 @@ from .child import Child
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
+    from subprocess import Popen
+    from typing import Any
 
     from .reaper import Run
 
-    Start = Callable[[Run, dict[bytes, bytes], dict[int, int]], Child]
+    Start = Callable[[Run, dict[bytes, bytes], dict[int, int]], int | Popen[Any]]
 
 
 def check_variable(name: str | None) -> None:
@@ -24,9 +26,9 @@ def check_variable(name: str | None) -> None:
         raise BadValue(f"bad variable name {name!r}: use letters, digits and '_'")
 
 
-def start_argv(argv: list[bytes], env: dict[bytes, bytes], fds: dict[int, int]) -> Child:
+def start_argv(argv: list[bytes], env: dict[bytes, bytes], fds: dict[int, int]) -> int:
     try:
-        return Child(child.spawn(argv[0], argv, env, fds))
+        return child.spawn(argv[0], argv, env, fds)
     except OSError as error:
         if error.errno != errno.ENOEXEC:
             raise
@@ -37,7 +39,7 @@ def is_exported_function(name: bytes, env: dict[bytes, bytes]) -> bool:
     return b"BASH_FUNC_" + name + b"%%" in env
 
 
-def start_words(argv: list[bytes], env: dict[bytes, bytes], fds: dict[int, int]) -> Child:
+def start_words(argv: list[bytes], env: dict[bytes, bytes], fds: dict[int, int]) -> int:
     """Start a program, or a function that bash has exported."""
     if is_exported_function(argv[0], env):
         argv = [b"bash", b"-c", b'"$@"', b"bash", *argv]
@@ -65,8 +67,9 @@ class Launcher:
         fds[self._guard_fd] = token.guard(guard)
         try:
             run.started, run.began = time.time(), time.monotonic()
-            run.child = self._start(run, env, fds)
-            token.note_pid(run.child.pid)
+            started = self._start(run, env, fds)
+            pid, process = (started, None) if isinstance(started, int) else (started.pid, started)
+            token.note_pid(pid)
         except OSError as error:
             if child.is_shortage(error) or error.errno is None:
                 raise
@@ -78,3 +81,5 @@ class Launcher:
         finally:
             if guard is None:
                 os.close(fds[self._guard_fd])
+        if not run.problem:
+            run.child = Child(pid, process)  # only now, so that there is a descriptor for it

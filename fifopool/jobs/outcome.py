@@ -37,7 +37,18 @@ def fork() -> int:
     pid = os.fork()
     if pid == 0 and threaded:
         _renew_streams()
+    if pid == 0 and (util := sys.modules.get("multiprocessing.util")):
+        # As multiprocessing's own children do, or its queues and proxies would use the parent's connections.
+        util._finalizer_registry.clear()
+        util._run_after_forkers()
     return pid
+
+
+def before_exit() -> None:
+    """What a child owes before `os._exit`: its output, and what it put in multiprocessing's queues."""
+    if util := sys.modules.get("multiprocessing.util"):
+        util._run_finalizers()
+    flush()
 
 
 def _renew_streams() -> None:

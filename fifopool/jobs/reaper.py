@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 GRACE_SECONDS = 2.0
 _LOOK_SECONDS = 0.02
 _YOUNG_SECONDS = 0.005
+_LAST_OUTPUT_SECONDS = 0.15
 
 
 class Run:
@@ -52,6 +53,7 @@ class Reaper:
         self._timed: dict[Run, None] = {}  # in order of deadline, as all have the same time limit
         self._young: dict[Run, None] = {}
         self._talkative = False  # some job has filled its pipe
+        self._exited: dict[Run, float] = {}  # whose pipes are still open, and until when to wait for them
         self._stopping: list[Run] = []
         self._next_look = 0.0
         self._stop_at: float | None = None
@@ -94,14 +96,14 @@ class Reaper:
         self._watch_pipes()
         if self._young:
             most = min(most, _YOUNG_SECONDS)
-        if self._stopping:
+        if self._stopping or self._exited:
             most = min(most, _LOOK_SECONDS)
         if self._timed:
             most = min(most, max(0, next(iter(self._timed)).deadline - time.monotonic()))
         ended = []
         for fd, _ in self._poll.poll(most, 256):
             run = self._by_fd.get(fd)
-            if run is None:
+            if run is None:  # the bell, or a pipe that was closed in this round
                 continue
             if fd in run.pipes:
                 if data := os.read(fd, 65536):
@@ -111,15 +113,35 @@ class Reaper:
                     self._close(run, fd)
                 continue
             self._forget(fd)
-            run.exited = True
-            if run.family is None:
-                ended.append(run)
+            run.exited, run.duration = True, time.monotonic() - run.began
+            self._timed.pop(run, None)
             self._next_look = 0.0
+            if run.family is None:
+                self._exited[run] = time.monotonic() + _LAST_OUTPUT_SECONDS
+                self._read_rest(run)
         if self._timed or self._stopping or self._stop_at:
             ended += self._enforce()
+        # A job ends with its exit, not with its pipes, which a daemon may keep open. But the `tee` of
+        # `exec > >(tee log)` needs a moment to pass the last output on.
+        for run, give_up in list(self._exited.items()):
+            if not run.pipes or time.monotonic() > give_up:
+                del self._exited[run]
+                ended.append(run)
         for run in ended:
             self._finish(run)
         return ended
+
+    def _read_rest(self, run: Run) -> None:
+        if not run.pipes:
+            return
+        poll = select.poll()
+        for fd in run.pipes:
+            poll.register(fd, select.POLLIN)
+        for fd, events in poll.poll(0):
+            if events & select.POLLIN:
+                self._put(run, fd, os.read(fd, count(fd)))
+            if events & select.POLLHUP:
+                self._close(run, fd)
 
     def _put(self, run: Run, fd: int, data: bytes) -> None:
         try:
@@ -139,15 +161,11 @@ class Reaper:
 
     def _finish(self, run: Run) -> None:
         assert run.child
-        run.duration = time.monotonic() - run.began
-        # The job ends with its exit, not with its pipes: a daemon that it left may keep those open.
+        self._read_rest(run)
         for fd in list(run.pipes):
-            if waiting := count(fd):
-                self._put(run, fd, os.read(fd, waiting))
             self._close(run, fd)
         del self.running[run]
         self._young.pop(run, None)
-        self._timed.pop(run, None)
         returncode = run.child.reap()
         run.returncode = 255 if returncode is None else returncode
         if run.family and not run.returncode:
@@ -177,7 +195,7 @@ class Reaper:
             run.family, run.deadline = members, now + GRACE_SECONDS
             run.stopped |= self._stop_at is not None
             run.timed_out = not run.stopped
-            members.signal(signals.SIGTERM, signals.SIGCONT)
+            members.signal(signals.SIGTERM)
             self._stopping.append(run)
             self._timed.pop(run, None)
         ended = []

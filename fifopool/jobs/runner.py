@@ -16,8 +16,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from ..client.client import Client
 from ..client.token import JobToken
+from ..core.kernel import signals
 from ..errors import PoolError, time_limit, whole_number
-from .child import is_shortage
+from .child import INTERRUPT_SECONDS, PATIENCE_SECONDS, SIGNAL_SECONDS, is_shortage
 from .launch import Launcher
 from .reaper import GRACE_SECONDS, Reaper, Run
 from .supply import Input, Tokens, start_thread
@@ -26,7 +27,6 @@ if TYPE_CHECKING:
     from .launch import Start
 
 _SPARE_FDS = 40  # for ledgers, temporary files and the caller
-_PATIENCE_SECONDS = 10  # with a shortage that no job of ours can relieve
 _LOOK_SECONDS = 0.05  # for a resize, or the end of a shortage
 _GATHER_SECONDS = 0.002  # results that come faster than this reach the caller together
 
@@ -56,13 +56,13 @@ class Runner:
         self.halt_on_failure: float | None = None  # the grace that running jobs then get; infinite to finish
         self._again: deque[tuple[Run, Run | None]] = deque()  # next tries, each with the one that failed
         self._gathered: list[Any] = []
-        self._posted_at = 0.0
+        self._posted_at = self._paused_until = 0.0
         self._events: SimpleQueue[list[Any] | None] = SimpleQueue()
         self._uncollected: deque[Any] = deque()
         self._short_since: float | None = None
         self._mutex = threading.RLock()  # keeps the reaper open while another thread wakes it
         self._reaper: Reaper | None = None
-        self._halted = self._stalled = False
+        self.halted = self._stopping = self._stalled = False
         self._error: BaseException | None = None
         self.running = 0
 
@@ -83,9 +83,9 @@ class Runner:
         """With `tick`, yields None whenever that many seconds pass quietly."""
         while True:
             try:
-                events = self._events.get(timeout=tick)
+                events = self._events.get(timeout=tick or SIGNAL_SECONDS)
             except Empty:
-                events = [None]
+                events = [None] if tick else []
             if events is None:
                 break
             if self._stalled:
@@ -100,9 +100,10 @@ class Runner:
     def halt(self, grace: float = float("inf"), error: BaseException | None = None) -> None:
         """Start nothing more. With a finite `grace`, also stop the running jobs."""
         with self._mutex:
-            self._halted = True
+            self.halted = True
             self._error = self._error or error
             if self._reaper and grace < float("inf"):
+                self._stopping = True
                 self._reaper.stop_all(grace)
             self._wake()
 
@@ -141,11 +142,15 @@ class Runner:
             self._reaper = None
         reaper.close()
         os.close(self._null)
-        self._events.put(self._gathered + [failed for _, failed in self._again if failed])
+        for _, failed in self._again:
+            if failed:
+                failed.stopped = self._stopping  # it had tries left, so it was interrupted
+                self._gathered.append(failed)
+        self._events.put(self._gathered)
         self._events.put(None)
 
     def _all_started(self) -> bool:
-        return self._halted or (self._input.exhausted and not (self._input.ready or self._again))
+        return self.halted or (self._input.exhausted and not (self._input.ready or self._again))
 
     def _deliver(self) -> float:
         """Pass results on, unless some just were. Returns how soon to call again."""
@@ -160,10 +165,12 @@ class Runner:
     def _start_jobs(self, reaper: Reaper) -> float:
         """Start what can be started. Returns how soon to call again, if nothing else happens."""
         for _ in range(16):  # then see to the jobs that have ended
-            if self._halted:
+            if self.halted:
                 self._tokens.close()
-            if self._halted or not (self._again or self._input.ready):
+            if self.halted or not (self._again or self._input.ready):
                 return 3600
+            if time.monotonic() < self._paused_until:
+                return _LOOK_SECONDS
             try:
                 if not (self._tokens.asked or self._may_start(len(reaper.running))):
                     return _LOOK_SECONDS
@@ -180,7 +187,7 @@ class Runner:
                 self._short_since = now if reaper.running else self._short_since or now
                 if not is_shortage(error):
                     self.halt(error=error)
-                elif now > self._short_since + _PATIENCE_SECONDS:
+                elif now > self._short_since + PATIENCE_SECONDS:
                     self.halt(error=PoolError(f"cannot start a job: {error}; see `ulimit -a`"))
                 return _LOOK_SECONDS
         return 0
@@ -217,7 +224,9 @@ class Runner:
 
     def _conclude(self, run: Run) -> None:
         run.token.release()
-        if run.returncode and run.tries <= self._rules.retries and not self._halted:
+        if run.returncode in (-signals.SIGINT, 128 + signals.SIGINT):
+            self._paused_until = time.monotonic() + INTERRUPT_SECONDS
+        if run.returncode and run.tries <= self._rules.retries and not self.halted:
             self._again.append((Run(run.item, run.number, run.tries + 1), run))
         else:
             self._report(run)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 
 from . import child
-from .child import Child
 from .launch import is_exported_function, start_argv
 
 _PLAIN = b"abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-+.,/:=@% "
@@ -43,12 +42,12 @@ def _working_folder(env: dict[bytes, bytes]) -> bytes:
         return real
 
 
-def start_line(line: bytes, env: dict[bytes, bytes], fds: dict[int, int]) -> Child:
+def start_line(line: bytes, env: dict[bytes, bytes], fds: dict[int, int]) -> int:
     words = [] if line.translate(None, _PLAIN) or not env.keys().isdisjoint(_CHANGE_BASH) else line.split()
     if words and (program := _program(words[0], env)):
         try:
             as_from_bash = {b"SHLVL": b"0", **env, b"_": program, b"PWD": _working_folder(env)}
-            return Child(child.spawn(program, words, as_from_bash, fds))
+            return child.spawn(program, words, as_from_bash, fds)
         except OSError as error:  # bash says what is wrong, or runs a script that has no #! line
             if child.is_shortage(error):
                 raise

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from ...client.client import Client
-from ...jobs.child import Child
+from ...errors import ending
 from ...jobs.launch import start_words
 from ...jobs.reaper import GRACE_SECONDS, Run
 from ...jobs.runner import Rules, Runner
@@ -43,6 +43,7 @@ class Batch:
         self._spool = Spool()
         self._printer = Printer(progress, options["keep_order"], options["tag"])
         self._failed_before = 0
+        self._first_failure = ""
         self._signal, self._signal_time = 0, float("inf")
         self._may_raise = False
 
@@ -95,6 +96,10 @@ class Batch:
                 self._session.close()
         if self._signal:
             terminal.die_by(self._signal)
+        if self._failed_before:
+            terminal.complain(f"{self._failed_before} skipped had failed before; --resume-failed tries them again")
+        if options["halt"] and self._first_failure:
+            terminal.complain(f"halted, as {self._first_failure}")
         return min(self._progress.failed + self._failed_before, _MOST_FAILURES)
 
     def _on_signal(self, number: int, frame: object) -> None:
@@ -145,7 +150,7 @@ class Batch:
         turn, line = run.item
         return Output(self._spool, turn, line[:LONGEST], self._runner.post if self._options["line_buffer"] else None)
 
-    def _start(self, run: Run, env: dict[bytes, bytes], fds: dict[int, int]) -> Child:
+    def _start(self, run: Run, env: dict[bytes, bytes], fds: dict[int, int]) -> int:
         template, line = self._template, run.item[1]
         if len(line) > LONGEST:
             raise OSError(errno.E2BIG, os.strerror(errno.E2BIG))
@@ -158,6 +163,9 @@ class Batch:
             return start_line(line, env, fds)
         return start_words(self._session.wrap(argv, line, self._options["weight"]) if self._session else argv, env, fds)
 
+    def _brief(self, line: bytes) -> str:
+        return os.fsdecode(self._template.describe(line[:200]))[:200]
+
     def _report(self, run: Run) -> None:
         line = run.item[1][:LONGEST]
         # A job that we stopped, or that the same Ctrl-C ended, gets no row, and so runs again on resume.
@@ -165,8 +173,9 @@ class Batch:
         interrupted = run.stopped or after_signal > (-_SAME_MOMENT if run.returncode else 0)
         if run.problem or run.timed_out:
             what = f"cannot start: {run.problem}" if run.problem else f"timed out after {self._options['timeout']:g} s"
-            command = os.fsdecode(self._template.describe(line[:200]))
-            text = terminal.message(f"job {run.number} {what}: {command[:200]}")
+            if run.returncode == 127 and self._template.looks_like_script:
+                what += " (CMD is not a shell line; see --shell)"
+            text = terminal.message(f"job {run.number} {what}: {self._brief(line)}")
             run.output.err.append(text) if run.output else self._printer.write(2, text)
         if run.output:
             self._printer.job_ended(run.output)
@@ -174,5 +183,7 @@ class Batch:
             return
         self._progress.done += 1
         self._progress.failed += run.returncode != 0
+        if run.returncode and not self._first_failure:
+            self._first_failure = f"job {run.number} {ending(run.returncode)}: {self._brief(line)}"
         if self._log:
             self._log.add(run, self._template.describe(line), run.output.out.size if run.output else 0)

@@ -39,6 +39,10 @@ def _map(options: dict[str, Any], words: list[str]) -> int:
         raise BadValue("cannot resume: there is no log to resume from; add --joblog FILE")
     if ":::" in words or "::::" in words:
         raise BadValue("cannot use ':::': lines come from stdin or -a FILE; write printf '%s\\n' a b | fifopool map")
+    if any("{%}" in word for word in words):
+        raise BadValue("cannot use {%}: write {slot}, which counts from 0")
+    if options["joblog"]:
+        options["joblog"] = options["joblog"].removeprefix("+")  # how GNU parallel is told to append
     script = None if options["shell"] is None else os.fsencode(options["shell"])
     template = Template([os.fsencode(word) for word in words], script)
     path = options["arg_file"]

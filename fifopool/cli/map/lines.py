@@ -69,20 +69,21 @@ class Lines:
             if first:
                 self._check_encoding(rest + (items[0] if items else tail))
             if items:
-                items[0] = (rest + items[0]).removeprefix(_BOM if first else b"")
+                items[0] = rest + items[0]
                 rest, length, first = b"", 0, False
             rest, length = (rest + tail)[: LONGEST + 8], length + len(tail)
             if length > _ENDLESS:
                 fix = "is it a list?" if self._null else "for items that end in NUL, use -0"
                 raise BadValue(f"cannot read {self._name}: it has no line end in {_ENDLESS >> 20} MiB; {fix}")
             yield self._clean(items)
-        if first:
-            rest = rest.removeprefix(_BOM)
         if rest:  # a list with no LF at all may have CR for its line end
             yield self._clean(rest.split(b"\r") if first and length <= LONGEST else [rest])
 
     def _clean(self, items: list[bytes]) -> list[bytes]:
-        return items if self._null else [item.rstrip(b"\r") for item in items if item.strip()]
+        if self._null:
+            return items
+        # A byte-order mark can start any line of `cat a b`.
+        return [line for item in items if (line := item.removeprefix(_BOM).rstrip(b"\r")).strip()]
 
     def _check_encoding(self, line: bytes) -> None:
         if line.startswith((b"\xff\xfe", b"\xfe\xff")):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import select
+import stat
 from collections.abc import Callable, Iterable, Iterator
 
 from ...errors import PoolError
@@ -50,6 +51,7 @@ class Printer:
     def __init__(self, progress: Progress, keep_order: bool, tag: bool) -> None:
         self._progress, self._keep_order, self._tag = progress, keep_order, tag
         self._terminals = {fd for fd in (1, 2) if os.isatty(fd)}
+        self._files = {fd for fd in (1, 2) if fd not in self._terminals and not stat.S_ISFIFO(os.fstat(fd).st_mode)}
         self._turn = 0
         self._held: dict[int, Output] = {}
         self._unfinished: dict[int, Output] = {}  # with lines to show when their turn comes
@@ -113,7 +115,8 @@ class Printer:
                 self.write(fd, block)
 
     def write(self, fd: int, data: bytes) -> None:
-        self._progress.make_way(at_line_start=data.endswith(b"\n") if fd in self._terminals else None)
+        if fd not in self._files:
+            self._progress.make_way(at_line_start=data.endswith(b"\n") if fd in self._terminals else None)
         view = memoryview(data)
         while view:
             try:

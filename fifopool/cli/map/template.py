@@ -80,6 +80,7 @@ class Template:
         if words and names.issubset(_OF_THE_RUN):
             self._words.append([b"", b"", b""])
         self.has_command = bool(words)
+        self.looks_like_script = bool(words) and b" " in words[0]
         self.needs_slots = b"slot" in names
 
     def argv(self, line: bytes, number: bytes = b"{#}", slots: bytes = b"{slot}") -> list[bytes]:
