@@ -72,7 +72,8 @@ class Pool(Client):
         from .jobs.batch import Batch
         from .jobs.runner import Rules
 
-        return Batch(self, commands, Rules(capture, timeout, retries, weight, slot_var), ordered, popen)
+        rules = Rules((1, 2) if capture else (), timeout, retries, weight, slot_var)
+        return Batch(self, commands, rules, ordered, popen)
 
     def close(self) -> None:
         """Wait for workers and executors, leave the pool, and raise a failure that nobody collected."""

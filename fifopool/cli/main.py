@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import os
 import sys
 
@@ -89,6 +90,7 @@ def _undo_python() -> None:
 
 def main() -> NoReturn:
     try:
+        gc.set_threshold(100_000)  # little here makes cycles, and looking for them slows each import
         _undo_python()
         status = _dispatch(sys.argv[1:])
     except BrokenPipeError:

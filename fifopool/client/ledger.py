@@ -5,10 +5,11 @@ from __future__ import annotations
 import mmap
 import os
 from _struct import Struct
-from os import F_OK, access, readv, write
+from os import readv, write
 from time import monotonic
 
 from ..core import kernel, records
+from ..core.life import HAS_LENT
 from ..core.pipe import TOKEN
 from ..core.records import RELEASING, ROW, ROWS
 
@@ -66,9 +67,9 @@ class Row:
         return True
 
     def give_unless_lent(self) -> bool:
-        """Release a forked worker's one token, in few steps."""
+        """Release a forked worker's one token in few steps, if the pool has never had a loan."""
         self._bytes[1] = RELEASING
-        if access(f"{self.member.life.loans}/{self._id}", F_OK, follow_symlinks=False):
+        if self.member.words[HAS_LENT]:
             return False
         write(self.member.pipe, TOKEN)
         self._words[0] = 0
@@ -95,7 +96,8 @@ class Row:
 
     @property
     def id(self) -> str:
-        self.identify()
+        if not self.mark:
+            self.identify()
         return self._id
 
     def identify(self) -> int:
@@ -113,6 +115,9 @@ class Row:
     def note(self, step: int, tokens: int | None = None) -> None:
         tokens = self.tokens if tokens is None else tokens
         self._bytes[:8] = _HEAD.pack(0, step, tokens, self.weight, self._bytes[6])
+
+    def note_releasing(self) -> None:
+        self._bytes[1] = RELEASING
 
     def stamp(self) -> None:
         self._clock[1] = monotonic()

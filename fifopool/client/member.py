@@ -113,7 +113,7 @@ class Member:
     def give_back(self, row: Row, next_step: int) -> bool:
         """Write a row's tokens to the pipe. Says whether that woke a waiter."""
         tokens = row.tokens
-        row.note(records.RELEASING)
+        row.note_releasing()
         row.stamp()
         try:
             if self.forked:  # the line's descriptors are the parent's too
@@ -148,7 +148,7 @@ class Member:
         """False if the hold is left to the keeper, as when a child still has its token."""
         free = False
         try:
-            row.note(records.RELEASING)
+            row.note_releasing()
             if not claims.borrower(self.life, row.id):
                 if row.lender:
                     claims.end_loan(self.life, row.lender.hold)

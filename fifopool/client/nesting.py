@@ -20,15 +20,15 @@ thread_jobs: dict[int, Token] = {}
 class Lender:
     """A job's hold, as its children know it. `root` is the outermost hold, which has the tokens and slots."""
 
-    def __init__(self, life: str, hold: str, weight: int | str, root: str) -> None:
-        self.life, self.hold, self.weight, self.root = life, hold, int(weight), root
+    def __init__(self, hold: str, weight: str, root: str) -> None:
+        self.hold, self.weight, self.root = hold, int(weight), root
         self.outer: Lender | None = None  # the job around this one, which lends once this one has ended
 
-    def environment(self, pool: str) -> dict[str, str]:
-        """The variables for this hold's job. Outer holds stay listed: they may belong to other pools."""
-        outer = os.environ.get(HOLDS_VARIABLE)
-        entry = f"{self.life},{self.hold},{self.weight},{self.root}"
-        return {POOL_VARIABLE: pool, HOLDS_VARIABLE: f"{entry} {outer}" if outer else entry}
+
+def environment(pool: str, entry: str) -> dict[str, str]:
+    """The variables for a hold's job. Outer holds stay listed: they may belong to other pools."""
+    outer = os.environ.get(HOLDS_VARIABLE)
+    return {POOL_VARIABLE: pool, HOLDS_VARIABLE: f"{entry} {outer}" if outer else entry}
 
 
 def current_pool() -> str | None:
@@ -43,6 +43,6 @@ def lender(life: str) -> Lender | None:
     for entry in reversed((token.env if token else os.environ).get(HOLDS_VARIABLE, "").split()):
         fields = entry.split(",")
         if len(fields) == 4 and fields[0] == life and fields[2].isdigit():
-            found, outer = Lender(*fields), found
+            found, outer = Lender(*fields[1:]), found
             found.outer = outer
     return found

@@ -7,7 +7,7 @@ import time
 
 from ..core import claims, kernel
 from ..errors import PoolError
-from .nesting import Lender
+from . import nesting
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -50,7 +50,9 @@ class Token:
             raise PoolError("cannot give slot numbers: the pool is a script's own pipe, whose limit is unknown")
         while not row.slots:
             try:
-                slots = claims.take_slots(life, row.member.slot_table(), self._root, row.weight)
+                slots = claims.take_slots(
+                    life, row.member.slot_table(), row.lender.root if row.lender else row.id, row.weight
+                )
             except FileNotFoundError:
                 raise life.gone() from None
             if slots:
@@ -62,17 +64,13 @@ class Token:
     @property
     def env(self) -> dict[str, str]:
         """Variables that let a child process borrow this token when it uses the pool."""
-        row = self._held()
-        return self._as_lender(row.id).environment(row.member.reference)
+        return nesting.environment(self._held().member.reference, self.entry())
 
-    def _as_lender(self, hold: str) -> Lender:
+    def entry(self, record: str | None = None) -> str:
+        """How $FIFOPOOL_HOLDS lists this hold, or a bash record that stands for it."""
         row = self._held()
-        return Lender(row.member.life.id, hold, row.weight, self._root)
-
-    @property
-    def _root(self) -> str:
-        row = self._held()
-        return row.lender.root if row.lender else row.id
+        own = row.id
+        return f"{row.member.life.id},{record or own},{row.weight},{row.lender.root if row.lender else own}"
 
 
 class JobToken(Token):
@@ -117,13 +115,13 @@ class JobToken(Token):
 
     def release_in_child(self) -> None:
         row, self._row = self._held(), None
-        if row.lender or not row.give_unless_lent():
+        if not row.give_unless_lent():
             row.member.release(row)
 
     def pass_to(self, record: str) -> dict[str, str]:
         """Lend the token to a bash record for good, and return the variables for its job."""
         row = self._held()
-        env = self._as_lender(record).environment(row.member.reference)
+        env = nesting.environment(row.member.reference, self.entry(record))
         claims.borrow(row.member.life, row.id, record)
         self._row = None
         row.member.leave(row)

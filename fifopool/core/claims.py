@@ -8,7 +8,7 @@ from __future__ import annotations
 import os
 
 from . import kernel, records
-from .life import LIMIT, MINTED, Life
+from .life import HAS_LENT, LIMIT, MINTED, Life
 
 _SLOT_BYTES = 64
 _NO_CLAIM = b" " * (_SLOT_BYTES - 1) + b"\n"
@@ -19,9 +19,8 @@ def locked(life: Life) -> kernel.Locked:
 
 
 def borrower(life: Life, lender: str) -> records.Hold | None:
-    path = f"{life.loans}/{lender}"
     try:
-        return records.find(life, os.readlink(path)) if os.access(path, os.F_OK, follow_symlinks=False) else None
+        return records.find(life, os.readlink(f"{life.loans}/{lender}")) if life.words[HAS_LENT] else None
     except FileNotFoundError:
         return None
 
@@ -33,6 +32,7 @@ def can_lend(life: Life, lender: str) -> bool:
 
 def borrow(life: Life, lender: str, hold_id: str) -> bool:
     """Claim a hold's token for a child, unless another child has it or the hold is being released."""
+    life.words[HAS_LENT] = 1  # until then, no release needs to look for a loan
     with locked(life):
         if borrower(life, lender):
             return False

@@ -17,7 +17,7 @@ PREFIX = "life-"
 CLASSIC_PIPE = "classic/pipe"
 
 # The words of `state`.
-VERSION, GATE, LIMIT, FIRST, MINTED, CARRIED, LASTING, ENDED, NAMESPACE, BOOT = range(10)
+VERSION, GATE, LIMIT, FIRST, MINTED, CARRIED, LASTING, ENDED, NAMESPACE, BOOT, HAS_LENT = range(11)
 _STATE_BYTES = 128
 UNKNOWN = -1  # the limit of a classic script's own pipe
 

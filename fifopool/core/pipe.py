@@ -20,6 +20,7 @@ TOKEN = b"\n"
 MAX_LIMIT = 61441  # a default pipe less one page: with more tokens, a write-back could block
 IN_TURN = select.EPOLLIN | select.EPOLLET | 1 << 28  # EPOLLEXCLUSIVE, which some builds do not name
 _HAND_OVER_SECONDS = 0.005
+_ALONE_SECONDS = 0.002  # for which finding no waiter holds good
 
 
 def connect(anchor: int) -> int:
@@ -76,6 +77,7 @@ class Line:
         self._turn = select.epoll()
         self._turn.register(self._bell.fd, select.EPOLLIN | select.EPOLLET)
         self._probe = select.epoll()
+        self._alone_until = 0.0
 
     def enter(self, place: LockType) -> None:
         with self._mutex:
@@ -124,11 +126,16 @@ class Line:
 
         An entry at the very end of the kernel's queue fires only if nobody stands before it.
         """
+        if (now := time.monotonic()) < self._alone_until:
+            put(self._fd, tokens)
+            return False
         with self._mutex:
             self._probe.register(self._fd, IN_TURN)
             try:
                 put(self._fd, tokens)
-                return not self._probe.poll(0, 1)
+                alone = bool(self._probe.poll(0, 1))
+                self._alone_until = now + _ALONE_SECONDS * alone
+                return not alone
             finally:
                 self._probe.unregister(self._fd)
 

@@ -39,11 +39,8 @@ class _Captured:
         self.out: list[bytes] = []
         self.err: list[bytes] = []
 
-    def stdout(self, data: bytes) -> None:
-        self.out.append(data)
-
-    def stderr(self, data: bytes) -> None:
-        self.err.append(data)
+    def add(self, fd: int, data: bytes) -> None:
+        (self.out if fd == 1 else self.err).append(data)
 
 
 def _start_command(run: Run, env: dict[bytes, bytes], fds: dict[int, int]) -> int:

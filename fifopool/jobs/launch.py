@@ -6,6 +6,7 @@ import errno
 import os
 import time
 
+from ..core.procs import HOLDS_VARIABLE
 from ..errors import BadValue
 from . import child
 from .child import Child
@@ -19,6 +20,8 @@ if TYPE_CHECKING:
     from .reaper import Run
 
     Start = Callable[[Run, dict[bytes, bytes], dict[int, int]], int | Popen[Any]]
+
+_HOLDS = HOLDS_VARIABLE.encode()
 
 
 def check_variable(name: str | None) -> None:
@@ -54,14 +57,17 @@ class Launcher:
         child.require_statuses()
         self.env = dict(os.environb)
         self._start, self._slot_var = start, slot_var
+        self._outer: bytes | None = None
         self._guard_fd = child.guard_fd()
 
     def launch(self, run: Run, fds: dict[int, int], guard: int | None = None) -> None:
         """Start the job, or note in `run` why it cannot start. Raises if descriptors or processes are short."""
         token = run.token
+        if self._outer is None:  # from job to job, only the first entry of the holds differs
+            self.env.update((name.encode(), os.fsencode(value)) for name, value in token.env.items())
+            self._outer = self.env[_HOLDS][len(token.entry()) :]
         env = self.env.copy()
-        for name, value in token.env.items():
-            env[name.encode()] = os.fsencode(value)
+        env[_HOLDS] = token.entry().encode() + self._outer
         if self._slot_var:
             env[self._slot_var.encode()] = ",".join(map(str, token.slots)).encode()
         fds[self._guard_fd] = token.guard(guard)

@@ -12,7 +12,6 @@ from .child import Child
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
     from typing import Any
 
     from ..client.token import JobToken
@@ -31,7 +30,7 @@ class Run:
         self.item, self.number, self.tries = item, number, tries
         self.token: JobToken
         self.child: Child | None = None
-        self.pipes: dict[int, Callable[[bytes], object]] = {}  # where to put what each pipe gives
+        self.pipes: dict[int, int] = {}  # our end of each, and the job's descriptor
         self.output: Any = None
         self.started, self.began = time.time(), time.monotonic()
         self.duration = 0.0
@@ -145,7 +144,7 @@ class Reaper:
 
     def _put(self, run: Run, fd: int, data: bytes) -> None:
         try:
-            run.pipes[fd](data)
+            run.output.add(run.pipes[fd], data)
         except Exception as error:  # its output is lost, so it must not count as done
             run.stopped, self.error = True, self.error or error
 
@@ -161,9 +160,10 @@ class Reaper:
 
     def _finish(self, run: Run) -> None:
         assert run.child
-        self._read_rest(run)
-        for fd in list(run.pipes):
-            self._close(run, fd)
+        if run.pipes:
+            self._read_rest(run)
+            for fd in list(run.pipes):
+                self._close(run, fd)
         del self.running[run]
         self._young.pop(run, None)
         returncode = run.child.reap()

@@ -12,46 +12,50 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from queue import Empty, SimpleQueue
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from ..client.client import Client
 from ..client.token import JobToken
 from ..core.kernel import signals
+from ..core.life import LIMIT, UNKNOWN
 from ..errors import PoolError, time_limit, whole_number
 from .child import INTERRUPT_SECONDS, PATIENCE_SECONDS, SIGNAL_SECONDS, is_shortage
 from .launch import Launcher
 from .reaper import GRACE_SECONDS, Reaper, Run
 from .supply import Input, Tokens, start_thread
 
+TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from typing import Any, Protocol
+
     from .launch import Start
+
+    class Output(Protocol):
+        def add(self, fd: int, data: bytes) -> None: ...
+
 
 _SPARE_FDS = 40  # for ledgers, temporary files and the caller
 _LOOK_SECONDS = 0.05  # for a resize, or the end of a shortage
 _GATHER_SECONDS = 0.002  # results that come faster than this reach the caller together
 
 
-class Rules(NamedTuple):
-    capture: bool = False
-    timeout: float | None = None
-    retries: int = 0
-    weight: int = 1
-    slot_var: str | None = None
+class Rules:
+    """`capture` has those of the descriptors 1 and 2 whose output is collected."""
 
-
-class Output(Protocol):
-    def stdout(self, data: bytes) -> object: ...
-    def stderr(self, data: bytes) -> object: ...
+    def __init__(
+        self, capture: tuple[int, ...], timeout: float | None, retries: int, weight: int, slot_var: str | None
+    ) -> None:
+        self.capture, self.weight, self.slot_var = capture, weight, slot_var
+        self.timeout = time_limit(timeout)
+        self.retries = whole_number("number of retries", retries, 0)
 
 
 class Runner:
     """`results()` yields each Run after its last try, and whatever its Output passes to `post`."""
 
     def __init__(self, client: Client, rules: Rules, start: Start, new_output: Callable[[Run], Output]) -> None:
-        self._client, self._rules, self._new_output = client, rules, new_output
-        time_limit(rules.timeout)
-        whole_number("number of retries", rules.retries, 0)
+        self._rules, self._new_output = rules, new_output
         self._tokens = Tokens(client, rules.weight, self._wake)
+        self._words = client.member.words
         self._launcher = Launcher(start, rules.slot_var)
         self.halt_on_failure: float | None = None  # the grace that running jobs then get; infinite to finish
         self._again: deque[tuple[Run, Run | None]] = deque()  # next tries, each with the one that failed
@@ -69,7 +73,7 @@ class Runner:
     def start(self, items: Iterable[tuple[int, Any]]) -> None:
         """Begin with numbered items, which another thread will read."""
         free_fds = os.sysconf("SC_OPEN_MAX") - len(os.listdir("/proc/self/fd")) - _SPARE_FDS
-        self._room = max(1, int(free_fds / (3.1 if self._rules.capture else 1.1)))
+        self._room = max(1, int(free_fds / (1.1 + len(self._rules.capture))))
         self._null = os.open(os.devnull, os.O_RDONLY)
         self._reaper = Reaper(self._rules.timeout)
         self._tokens.start()
@@ -193,9 +197,9 @@ class Runner:
         return 0
 
     def _may_start(self, running: int) -> bool:
-        limit = self._client.limit
-        self._stalled = self._events.qsize() >= max(8, limit or 0)  # the caller is busy
-        if running and limit is not None and (running + 1) * self._rules.weight > limit:
+        limit = self._words[LIMIT]
+        self._stalled = self._events.qsize() >= max(8, limit)  # the caller is busy
+        if running and limit != UNKNOWN and (running + 1) * self._rules.weight > limit:
             return False  # the next token can only be one of our own, so there is no need to queue
         return running < self._room and not self._stalled
 
@@ -204,10 +208,10 @@ class Runner:
         fds = {0: self._null}
         try:
             if self._rules.capture:
-                run.output = output = self._new_output(run)
-                for target, put in ((1, output.stdout), (2, output.stderr)):
-                    ours, fds[target] = os.pipe()
-                    run.pipes[ours] = put
+                run.output = self._new_output(run)
+            for target in self._rules.capture:
+                ours, fds[target] = os.pipe()
+                run.pipes[ours] = target
             self._launcher.launch(run, fds)
         finally:
             for target in (1, 2):

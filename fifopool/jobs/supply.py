@@ -7,12 +7,15 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterable
 from queue import SimpleQueue
-from typing import Any
 
 from ..client.client import Client
 from ..client.search import Cancelled
 from ..client.token import JobToken
 from ..errors import PoolError
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
 
 _MOST_AHEAD = 64
 _BRISK_SECONDS = 0.02

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import errno
 import os
-import signal
 import time
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
 
 from ...client.client import Client
+from ...core.kernel import signals
 from ...errors import ending
 from ...jobs.launch import start_words
 from ...jobs.reaper import GRACE_SECONDS, Run
@@ -23,7 +22,10 @@ from .progress import Progress
 from .spool import Spool
 from .template import Template
 
+TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from typing import Any
+
     from .tmux import Session
 
 _MOST_FAILURES = 101
@@ -74,7 +76,9 @@ class Batch:
 
     def run(self, client: Client) -> int:
         options = self._options
-        capture = not (options["ungroup"] or options["tmux"])
+        # Output that goes to /dev/null need not pass through us, unless the log is to count it.
+        wanted = (fd for fd in (1, 2) if options["joblog"] or not os.path.samestat(os.fstat(fd), os.stat(os.devnull)))
+        capture = () if options["ungroup"] or options["tmux"] else tuple(wanted)
         rules = Rules(capture, options["timeout"], options["retries"], options["weight"], options["slot_var"])
         self._runner = runner = Runner(client, rules, self._start, self._new_output)
         runner.halt_on_failure = {None: None, "soon": float("inf"), "now": GRACE_SECONDS}[options["halt"]]
@@ -110,8 +114,8 @@ class Batch:
         if again:
             self._give_up(number, frame)
         else:
-            signal.signal(signal.SIGALRM, self._give_up)
-            signal.setitimer(signal.ITIMER_REAL, GRACE_SECONDS + 1)
+            signals.signal(signals.SIGALRM, self._give_up)
+            signals.setitimer(signals.ITIMER_REAL, GRACE_SECONDS + 1)
 
     def _give_up(self, number: int, frame: object) -> None:
         if self._may_raise:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import resource
-from typing import Any
 
 from ...client.client import Client
 from ...errors import BadValue
@@ -13,6 +12,10 @@ from .batch import Batch
 from .lines import Lines
 from .progress import Progress
 from .template import Template
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
 
 _AT_ODDS = [
     ("ungroup", "keep_order"),

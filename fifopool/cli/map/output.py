@@ -24,14 +24,8 @@ class Output:
         self.announced = False
         self._on_line = on_line
 
-    def stdout(self, data: bytes) -> None:
-        self._add(self.out, data)
-
-    def stderr(self, data: bytes) -> None:
-        self._add(self.err, data)
-
-    def _add(self, stream: Stream, data: bytes) -> None:
-        stream.append(data, by_line=self._on_line is not None)
+    def add(self, fd: int, data: bytes) -> None:
+        (self.out if fd == 1 else self.err).append(data, by_line=self._on_line is not None)
         if self._on_line and not self.announced and b"\n" in data:
             self.announced = True
             self._on_line(self)

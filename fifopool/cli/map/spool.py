@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import os
 import threading
+from _struct import Struct
 from collections.abc import Iterable, Iterator
-from struct import Struct
 
 from ...core.kernel import write_all
 from ...errors import PoolError
@@ -73,12 +73,12 @@ class Spool:
 class Stream:
     """One job's stdout or stderr. The reaper appends, and the printing thread takes."""
 
+    size = _in_memory = 0
+    _whole = 0  # how many pieces end in a whole line
+
     def __init__(self, spool: Spool) -> None:
-        self.size = 0
         self._spool = spool
         self._pieces: list[Piece] = []
-        self._in_memory = 0
-        self._whole = 0  # how many pieces end in a whole line
 
     def append(self, data: bytes, by_line: bool = False) -> None:
         with self._spool.mutex:
