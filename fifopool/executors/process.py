@@ -14,13 +14,12 @@ from typing import TYPE_CHECKING, Any
 
 from ..client.member import TURN_SECONDS
 from ..client.token import JobToken
-from ..core import kernel
 from ..errors import WorkerDied, whole_number
 from ..jobs import family, outcome
 from ..jobs.child import INTERRUPT_SECONDS, Child
 from .base import PoolExecutor
 from .dispatch import Dispatcher, Ending, Lane, deliver
-from .worker import FRAME, ForkServer
+from .worker import FRAME, ForkServer, send
 
 if TYPE_CHECKING:
     from ..pool import Pool
@@ -59,7 +58,7 @@ class _Worker:
 
     def send(self, message: bytes) -> None:
         try:
-            kernel.write_all(self._tasks, FRAME.pack(len(message), 0) + message)
+            send(self._tasks, message)
         except BrokenPipeError:  # `receive` finds it dead
             pass
 
@@ -78,7 +77,7 @@ class _Worker:
                     break
                 at += FRAME.size + size
                 outcomes.append(outcome.unpack(view[at - size : at]))
-                self.busy_seconds = seconds or 0.0
+                self.busy_seconds = seconds
         del buffer[:at]
         return outcomes
 

@@ -26,6 +26,15 @@ _NUMBER = Struct("q")
 _FORK = 0
 
 
+def send(fd: int, message: bytes, seconds: float = 0) -> None:
+    head = FRAME.pack(len(message), seconds)
+    if len(message) < 65536:
+        kernel.write_all(fd, head + message)
+    else:  # not worth a copy
+        kernel.write_all(fd, head)
+        kernel.write_all(fd, message)
+
+
 class ForkServer:
     def __init__(self, initializer: Callable[..., object] | None, initargs: tuple[Any, ...]) -> None:
         self._initialize = lambda: initializer(*initargs) if initializer else None
@@ -162,7 +171,7 @@ def _serve_tasks(tasks: int, results: int, tickets: int, parent: int, initialize
                 outcome.flush()
                 if os.getpid() != pid:  # a fork of the task's own has come back here
                     os._exit(0)
-            kernel.write_all(results, FRAME.pack(len(result), monotonic() - began) + result)
+            send(results, result, monotonic() - began)
             if last:
                 break
         calls = call = args = kwargs = None

@@ -43,7 +43,7 @@ def seconds(value):
 def peak_memory(script):
     """Seconds, and the peak resident MB of the largest process."""
     began = time.perf_counter()
-    probe = "import os, sys; os.system(sys.argv[1]) and sys.exit(1); import resource as r; "
+    probe = "import resource as r, subprocess, sys; subprocess.run(sys.argv[1], shell=True, check=True); "
     probe += "print(r.getrusage(r.RUSAGE_CHILDREN).ru_maxrss / 1024)"
     megabytes = float(subprocess.check_output([sys.executable, "-IS", "-c", probe, f"({script}) >/dev/null"]))
     return time.perf_counter() - began, megabytes

@@ -4,9 +4,10 @@ from .measure import HELPER, printed, python, shell
 
 POOL = "import fifopool; pool = fifopool.Pool(limit=4)"
 TRUE = "/bin/true"
+OWN_PIPE = "d=$(mktemp -u); mkfifo $d; exec 9<>$d; rm $d; printf '\\n\\n\\n\\n' >&9"
 
 
-def classic_loop(jobs, opening="d=$(mktemp -u); mkfifo $d; exec 9<>$d; rm $d; printf '\\n\\n\\n\\n' >&9"):
+def classic_loop(jobs, opening=OWN_PIPE):
     return shell(f"{opening}; for ((i=0; i<{jobs}; i++)); do read -u 9; {{ {TRUE}; echo >&9; }} & done; wait")
 
 
@@ -17,7 +18,17 @@ def spawn_loop(jobs, limit=4, options=""):
 
 def bash_race(jobs):
     wait_n = f"for ((i=0; i<{jobs}; i++)); do ((i < 4)) || wait -n; {TRUE} & done; wait"
-    return {"fifopool_spawn": spawn_loop(jobs), "classic loop": classic_loop(jobs), "wait -n loop": shell(wait_n)}
+    # What recovery costs at the least: the classic loop with a record for each job, and none of the helper's care.
+    job = f"{{ {TRUE}; printf R >&8; echo >&9; printf D >&8; }} &"
+    noted = f"{{ printf W >&8; read -u 9; printf H >&8; {job} }} 8>>$r/$i; ((i % 64)) || jobs"
+    return {
+        "fifopool_spawn": spawn_loop(jobs),
+        "classic loop": classic_loop(jobs),
+        "wait -n loop": shell(wait_n),
+        "classic loop with records": shell(
+            f"{OWN_PIPE}; r=$(mktemp -d); for ((i=0; i<{jobs}; i++)); do {noted}; done; wait; rm -r $r"
+        ),
+    }
 
 
 def pool_run(command):
