@@ -104,9 +104,10 @@ def test_the_users_flags_are_kept_and_a_private_pool_will_do(world, tool):
     assert (done.out, done.err) == ("kept\n", "")
 
 
-def test_jobs_keep_their_tokens_when_make_is_killed_under_a_shell(world, tool):
-    pool = world.pool(3)
+@pytest.mark.parametrize("limit", [1, 3])
+def test_jobs_keep_their_tokens_when_make_is_killed_under_a_shell(world, tool, limit):
+    pool = world.pool(limit)
     (world.folder / "Makefile").write_text("all: a b c\na b c:\n\t@job $@\n")
     process = world.start("fifopool", "run", "-p", "p", "--jobserver", "sh", "-c", f"{tool('make')} || exit")
-    kill(parent(world.await_running(3)["a"]))
+    kill(parent(world.await_running(limit)["a"]))
     assert process.wait() == 137 and after_a_recount(pool).free == 0

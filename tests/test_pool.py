@@ -5,6 +5,7 @@ import os
 import shutil
 import signal
 import stat
+import struct
 import subprocess
 
 import pytest
@@ -239,6 +240,20 @@ def test_a_pools_own_pipe_means_that_pool(world):
     pool = world.pool(2)
     assert world.run(*client("run", pool.path, "sh", "-c", "echo $SLOTS", slots=True)).out == "0\n"
     assert world.bash('exec 9<>"$(fifopool path p)"; fifopool status /dev/fd/9').out.splitlines()[1].startswith("p ")
+
+
+def test_a_folder_of_format_1_opens(world):
+    life = world.pools / "p/life-0123456789ab"
+    for part in ("holds", "loans", "shells", "classic"):
+        (life / part).mkdir(parents=True)
+    os.mkfifo(life / "pipe")
+    os.link(life / "pipe", life / "classic/pipe")
+    (life / "open").touch()
+    with open("/proc/sys/kernel/random/boot_id") as file:
+        boot = int(file.read(18).replace("-", ""), 16) >> 1
+    words = (1, 1, 3, 5, 3, 0, 1, 0, os.stat("/proc/self/ns/pid").st_ino, boot)  # made with 5, and resized to 3
+    (life / "state").write_bytes(struct.pack("10q48x", *words))
+    assert world.pool(5).status().free == 3
 
 
 def test_a_folder_of_another_format_is_refused_and_left_alone(world):

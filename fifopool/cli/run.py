@@ -74,7 +74,8 @@ def run_one(options: dict[str, Any], words: list[str]) -> int:
                 Family(None, token.id).end(GRACE_SECONDS)  # a shell dies without passing TERM on
     finally:
         unfinished = jobserver.close(succeeded=not run.returncode) if jobserver else []
-    if unfinished or (-run.returncode in received and run.returncode != -signals.SIGTERM):
+    killed_build = jobserver and not 0 <= run.returncode <= 128
+    if unfinished or killed_build or (-run.returncode in received and run.returncode != -signals.SIGTERM):
         for each in (token, *unfinished):  # what the job started may run on; the keeper waits for that
             each.detach()
             each.forget()

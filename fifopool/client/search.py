@@ -73,7 +73,7 @@ class Search:
             return row
         except BaseException:
             try:
-                if not row.lender and member.words[GATE]:
+                if not (row.lender or row.tokens) and member.words[GATE]:
                     row.note(WAITING)
                     row.take_one()  # if the kernel woke us for a token, writing it back wakes the next waiter
             finally:

@@ -17,8 +17,9 @@ if TYPE_CHECKING:
 class Token:
     """The right to run one job, until `release()` or the end of a `with` block."""
 
-    __slots__ = ("_row",)
+    __slots__ = ("_row", "_slots")
     _row: Row | None
+    _slots: tuple[int, ...]
 
     def __enter__(self) -> Token:
         return self
@@ -44,22 +45,20 @@ class Token:
     @property
     def slots(self) -> tuple[int, ...]:
         """Numbers below the limit, one per unit of weight, that no other running job of the pool has."""
+        if hasattr(self, "_slots"):  # still known after the release, as for a log line
+            return self._slots
         row = self._held()
         life = row.member.life
         if life.foreign:
             raise PoolError("cannot give slot numbers: the pool is a script's own pipe, whose limit is unknown")
-        while not row.slots:
-            try:
-                slots = claims.take_slots(
-                    life, row.member.slot_table(), row.lender.root if row.lender else row.id, row.weight
-                )
-            except FileNotFoundError:
-                raise life.gone() from None
-            if slots:
-                row.slots = slots
-            else:  # the last holder has written its token, but has not yet noted that it is done
-                time.sleep(0.001)
-        return row.slots
+        root = row.lender.root if row.lender else row.id
+        try:
+            while not (slots := claims.take_slots(life, row.member.slot_table(), root, row.weight)):
+                time.sleep(0.001)  # the last holder has written its token, but has not yet noted that it is done
+        except FileNotFoundError:
+            raise life.gone() from None
+        row.slots = self._slots = slots
+        return slots
 
     @property
     def env(self) -> dict[str, str]:

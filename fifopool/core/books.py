@@ -101,11 +101,9 @@ class Sweep:
         # A token on loan stays out until the borrower is finished, which may be in this very pass.
         while ready := [hold for hold in over if not claims.borrower(life, hold.id)]:
             for hold in ready:
+                records.erase(life, hold)
                 if hold.row < 0:
-                    os.unlink(f"{life.holds}/{hold.name}")
                     self.kept.discard(hold.name)
-                else:
-                    records.overwrite(life, hold, 0, bytes(8))
                 if hold.step != RELEASING:  # then only a recount can tell whether the write happened
                     life.words[MINTED] -= hold.tokens
                 self._killed |= hold.step != LEFT and hold.tokens > 0

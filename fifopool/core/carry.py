@@ -23,18 +23,25 @@ def _pool_place(life: Life) -> int:
     return int.from_bytes(key, "big") % _POOLS * _POOL_SPAN
 
 
+def _life_place(life: Life) -> int:
+    return _pool_place(life) + int(life.id[len(PREFIX) :], 16) * _LIFE_SPAN % _POOL_SPAN
+
+
 def publish(fd: int, life: Life, tokens: int) -> None:
-    place = _pool_place(life) + int(life.id[len(PREFIX) :], 16) * _LIFE_SPAN % _POOL_SPAN
+    place = _life_place(life)
     tokens = min(max(0, tokens), _LIFE_SPAN - 1)
     if tokens:
         kernel.mark(fd, place, tokens)
     kernel.unmark(fd, place + tokens, _LIFE_SPAN - tokens)
 
 
-def from_others(fd: int, life: Life) -> int:
+def from_others(fd: int, life: Life, unused: Life | None = None) -> int:
+    """The tokens of other lives, but for one that is known to have had no jobs when it ended."""
+    ignored = _life_place(unused) if unused else -1
+
     def marked(start: int, end: int) -> int:
         found = kernel.find_mark(fd, start, end - start) if start < end else None
-        return found[1] + marked(start, found[0]) + marked(sum(found), end) if found else 0
+        return found[1] * (found[0] != ignored) + marked(start, found[0]) + marked(sum(found), end) if found else 0
 
     place = _pool_place(life)
     return marked(place, place + _POOL_SPAN)

@@ -17,7 +17,6 @@ WAITING, HELD, BORROWED, RELEASING, LEFT, DONE, MEMBER = b"WHBRLDM"
 # token byte, step, further tokens, weight, detached; since; mark; job's pid; greatest weight ever
 ROW = Struct("BBHH?xdqII")
 ROWS = 64
-PID_AT = 24
 
 
 class Hold:
@@ -146,11 +145,15 @@ def inspect(life: Life, name: str) -> tuple[bool, list[Hold]]:
         os.close(fd)
 
 
-def overwrite(life: Life, hold: Hold, offset: int, data: bytes) -> None:
-    """Change a row whose owner no longer can."""
-    fd = os.open(f"{life.holds}/{hold.name}", os.O_WRONLY)
+def erase(life: Life, hold: Hold) -> None:
+    """Finish a hold whose owner no longer can."""
+    path = f"{life.holds}/{hold.name}"
+    if hold.row < 0:
+        os.unlink(path)
+        return
+    fd = os.open(path, os.O_WRONLY)
     try:
-        os.pwrite(fd, data, hold.row * ROW.size + offset)
+        os.pwrite(fd, bytes(8), hold.row * ROW.size)
     finally:
         os.close(fd)
 

@@ -82,13 +82,13 @@ def _current(folder: str) -> Life | None:
     return None
 
 
-def _create(folder: str, limit: int, first: int) -> Life:
+def _create(folder: str, limit: int, first: int, unused: Life | None = None) -> Life:
     life = Life.create(folder, limit, first)
     try:
         if life.name:
             root = os.open("/", os.O_RDONLY)
             give_up = time.monotonic() + _OLD_KEEPER_SECONDS  # it needs a moment to see that its pool ended
-            while (carried := carry.from_others(root, life)) and time.monotonic() < give_up:
+            while (carried := carry.from_others(root, life, unused)) and time.monotonic() < give_up:
                 time.sleep(0.002)
             life.words[CARRIED] = carried
             os.close(root)
@@ -113,7 +113,7 @@ def _live(life: Life, limit: int | None) -> Life | None:
     life.end()
     life.close()
     if not lasting:
-        return None
+        return None if limit is None else _create(life.folder, limit, limit, unused=life)
     life = _create(life.folder, present, first)  # the tokens vanished with the last process
     life.words[LASTING] = 1
     return life
@@ -146,7 +146,7 @@ def _join(folder: str, limit: int | None, anchor: int = -1, only: str | None = N
                 try:
                     if life and not only:
                         life = _live(life, limit)
-                    if life is None and limit is not None and not only:
+                    elif life is None and limit is not None and not only:
                         life = _create(folder, limit, limit)
                     if life is None or only not in (None, life.id):
                         raise FileNotFoundError

@@ -170,7 +170,7 @@ class PoolExecutor(Executor):
             self._abort()
             return
         if error:
-            self._close_half_read()
+            self._stop_half_read()
         self.shutdown()
 
     def finish(self, error: BaseException | None) -> None:
@@ -181,10 +181,11 @@ class PoolExecutor(Executor):
         if unseen:
             raise unseen
 
-    def _close_half_read(self) -> None:
+    def _stop_half_read(self) -> None:
+        """Their consumer will not be back, and their input may be endless."""
         for feed in list(self._feeds):
             if feed.iterated:
-                feed.close()
+                feed.cancel()
 
     def _abort(self) -> None:
         """For Ctrl-C. Threads cannot be ended, and are not waited for."""
@@ -246,8 +247,10 @@ class PoolExecutor(Executor):
 
 def _finish_at_exit() -> None:
     error = getattr(sys, "last_value", None) if not hasattr(sys, "ps1") else None
+    alone = all(thread.daemon or thread is threading.main_thread() for thread in threading.enumerate())
     for executor in list(_live):
-        executor._close_half_read()
+        if alone:
+            executor._stop_half_read()
         executor.__exit__(None, error, None)
 
 

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 GUARD_FD = 251  # where a job inherits its guard: above what scripts use, below the lowest usual `ulimit -n`
 PATIENCE_SECONDS = 10  # with a shortage that no job of ours can relieve
-INTERRUPT_SECONDS = 0.25  # start nothing for this long after Ctrl-C has ended a job: the program is about to react
+INTERRUPT_SECONDS = 0.25  # start nothing for this long after a signal has ended a job: ours may be on its way
 SIGNAL_SECONDS = 0.1  # the longest wait on a lock, since a signal that another thread receives does not end it
 _SHORTAGES = (errno.EMFILE, errno.ENFILE, errno.EAGAIN, errno.ENOMEM)
 _PYTHON_IGNORES = (signals.SIGPIPE, signals.SIGXFSZ)

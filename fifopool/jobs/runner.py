@@ -35,6 +35,7 @@ if TYPE_CHECKING:
 
 _SPARE_FDS = 40  # for ledgers, temporary files and the caller
 _LOOK_SECONDS = 0.05  # for a resize, or the end of a shortage
+_INTERRUPTED = {code for n in (signals.SIGINT, signals.SIGTERM, signals.SIGHUP) for code in (-n, 128 + n)}
 _GATHER_SECONDS = 0.002  # results that come faster than this reach the caller together
 
 
@@ -228,7 +229,7 @@ class Runner:
 
     def _conclude(self, run: Run) -> None:
         run.token.release()
-        if run.returncode in (-signals.SIGINT, 128 + signals.SIGINT):
+        if run.returncode in _INTERRUPTED and not run.timed_out:
             self._paused_until = time.monotonic() + INTERRUPT_SECONDS
         if run.returncode and run.tries <= self._rules.retries and not self.halted:
             self._again.append((Run(run.item, run.number, run.tries + 1), run))

@@ -162,6 +162,9 @@ RACES = {
         "token back after kill -9 of a group",
         {
             "fifopool": recovery('["fifopool", "run", "-p", "recovery"]', "pool.acquire().release()"),
+            "fifopool, classic holder": recovery(
+                """["bash", "-c", 'exec 9<>"$0"; read -u 9; "$@"', pool.path]""", "pool.acquire().release()"
+            ),
             "flock polled every 20 ms": recovery(
                 '["flock", lock]', 'os.system(f"until flock -n {lock} true; do sleep 0.02; done")'
             ),

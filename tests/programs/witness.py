@@ -31,7 +31,7 @@ def _lock(name):
     for _ in range(2000):
         try:
             fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            os.pwrite(fd, b"%10d" % os.getpid(), 0)
+            os.pwrite(fd, b"%10d %-20s" % (os.getpid(), os.environb.get(b"CLIENT", b"")), 0)
             return fd
         except BlockingIOError:
             if not _dying(int(os.pread(fd, 10, 0) or 0)):
@@ -39,6 +39,14 @@ def _lock(name):
             time.sleep(0.001)
     os.close(fd)
     return None
+
+
+def _seated():
+    found = []
+    for seat in range(int(os.environ["SEATS"])):
+        with open(f"{FOLDER}/seat{seat}") as file:
+            found.append(" ".join(file.read().split()))
+    return found
 
 
 def enter(weight, slots=()):
@@ -50,7 +58,7 @@ def enter(weight, slots=()):
                 held.append(fd)
                 note("peak", f"{seat + 1}\n")
         if len(held) < weight:
-            note("faults", f"over: {os.environ.get('CLIENT')}\n")
+            note("faults", f"over: {os.environ.get('CLIENT')} beside {_seated()}\n")
         for slot in slots:
             if (fd := _lock(f"slot{slot}")) is None:
                 note("faults", f"slot {slot} twice: {os.environ.get('CLIENT')}\n")
