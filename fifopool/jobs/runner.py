@@ -36,7 +36,7 @@ if TYPE_CHECKING:
 _SPARE_FDS = 40  # for ledgers, temporary files and the caller
 _LOOK_SECONDS = 0.05  # for a resize, or the end of a shortage
 _INTERRUPTED = {code for n in (signals.SIGINT, signals.SIGTERM, signals.SIGHUP) for code in (-n, 128 + n)}
-_GATHER_SECONDS = 0.002  # results that come faster than this reach the caller together
+_GATHER_SECONDS = 0.01  # results that come faster than this reach the caller together
 
 
 class Rules:
@@ -64,6 +64,7 @@ class Runner:
         self._posted_at = self._paused_until = 0.0
         self._events: SimpleQueue[list[Any] | None] = SimpleQueue()
         self._uncollected: deque[Any] = deque()
+        self._posted = self._taken = 0
         self._short_since: float | None = None
         self._mutex = threading.RLock()  # keeps the reaper open while another thread wakes it
         self._reaper: Reaper | None = None
@@ -90,9 +91,12 @@ class Runner:
             try:
                 events = self._events.get(timeout=tick or SIGNAL_SECONDS)
             except Empty:
-                events = [None] if tick else []
+                if tick:
+                    yield None
+                continue
             if events is None:
                 break
+            self._taken += len(events)
             if self._stalled:
                 self._wake()
             self._uncollected += events
@@ -162,7 +166,8 @@ class Runner:
         if self._gathered:
             now = time.monotonic()
             if now < self._posted_at + _GATHER_SECONDS:
-                return _GATHER_SECONDS
+                return self._posted_at + _GATHER_SECONDS - now
+            self._posted += len(self._gathered)
             self._events.put(self._gathered)
             self._gathered, self._posted_at = [], now
         return 3600
@@ -199,7 +204,7 @@ class Runner:
 
     def _may_start(self, running: int) -> bool:
         limit = self._words[LIMIT]
-        self._stalled = self._events.qsize() >= max(8, limit)  # the caller is busy
+        self._stalled = self._events.qsize() > 1 and self._posted - self._taken >= max(8, limit)  # a busy caller
         if running and limit != UNKNOWN and (running + 1) * self._rules.weight > limit:
             return False  # the next token can only be one of our own, so there is no need to queue
         return running < self._room and not self._stalled

@@ -18,7 +18,7 @@ def spawn_loop(jobs, limit=4, options=""):
 
 def bash_race(jobs):
     wait_n = f"for ((i=0; i<{jobs}; i++)); do ((i < 4)) || wait -n; {TRUE} & done; wait"
-    # What recovery costs at the least: the classic loop with a record for each job, and none of the helper's care.
+    # The floor: the classic loop with a record for each job and with reaping, but none of the helper's care.
     job = f"{{ {TRUE}; printf R >&8; echo >&9; printf D >&8; }} &"
     noted = f"{{ printf W >&8; read -u 9; printf H >&8; {job} }} 8>>$r/$i; ((i % 64)) || jobs"
     return {
