@@ -186,17 +186,17 @@ def test_a_second_acquire_takes_a_second_token(world):
 @pytest.mark.parametrize("limit", [1, 3])
 def test_backlogged_clients_each_get_a_fifth_of_the_starts(world, fourth, limit):
     kinds = ["map", "spawn", "classic", *([fourth] if fourth else [])]
-    world.pool(limit if fourth not in ("acquire", "foreground") else 1)  # a loop can use only one token
+    pool = world.pool(limit if fourth not in ("acquire", "foreground") else 1)  # a loop can use only one token
     world.open()
     env = {"LINGER": "0.02"}
     clients = [world.jobs(kind, f"{kind}-", count=2000, env=env, stderr=subprocess.DEVNULL) for kind in kinds]
     eventually(lambda: {name.split("-")[0] for name in world.starts()} == set(kinds))
-    first = len(world.starts())
-    eventually(lambda: len(world.starts()) >= first + 120)
-    shares = Counter(name.split("-")[0] for name in world.starts()[first : first + 120])
+    first, window = len(world.starts()), 120 if pool.limit == 1 else 900  # with one token, turns are exact
+    eventually(lambda: len(world.starts()) >= first + window)
+    shares = Counter(name.split("-")[0] for name in world.starts()[first : first + window])
     for process in clients:
         kill(-process.pid)
-    assert min(shares[kind] for kind in kinds) >= 24, shares
+    assert min(shares[kind] for kind in kinds) >= window / 5, shares
 
 
 @pytest.mark.parametrize("hog", [kind for kind in MANAGED if kind != "run"])

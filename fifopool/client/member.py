@@ -134,8 +134,8 @@ class Member:
                 return
             if borrowed:
                 self.line.wake()
-            if woke and not self.line.places:
-                self.line.hand_over()
+            if woke:
+                self.line.job_ended.ring() if self.line.places else self.line.hand_over()
             self.turn_ends = monotonic() + TURN_SECONDS
         finally:
             if not self.forked:

@@ -116,6 +116,7 @@ class JobToken(Token):
         row, self._row = self._held(), None
         if not row.give_unless_lent():
             row.member.release(row)
+        row.member.line.job_ended.ring()
 
     def pass_to(self, record: str) -> dict[str, str]:
         """Lend the token to a bash record for good, and return the variables for its job."""

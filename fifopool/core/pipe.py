@@ -72,10 +72,12 @@ class Line:
         self.places: list[LockType] = []
         self._fd = fd
         self._mutex = RLock()  # a signal handler may call `wake`
-        self._queued = False
+        self._queued = self._gives_way = False
         self._bell = Bell()
+        self.job_ended = Bell()  # forked workers ring it too
         self._turn = select.epoll()
-        self._turn.register(self._bell.fd, select.EPOLLIN | select.EPOLLET)
+        for bell in (self._bell, self.job_ended):
+            self._turn.register(bell.fd, select.EPOLLIN | select.EPOLLET)
         self._probe = select.epoll()
         self._alone_until = 0.0
 
@@ -94,8 +96,17 @@ class Line:
             return
         if not self._queued:
             self._queued = True
+            self._turn.poll(0, 3)  # the jobs that ended before we came
             self._turn.register(self._fd, IN_TURN)
-        self._turn.poll(seconds, 2)
+            return
+        if [fd for fd, _ in self._turn.poll(seconds, 3)] == [self.job_ended.fd]:
+            # Bash often loses its place when a job of its own ends, as SIGCHLD restarts its read.
+            # Losing ours every other time evens the shares out.
+            self.hand_over()
+            self._gives_way = not self._gives_way
+            if self._gives_way:
+                self._queued = False
+                self._turn.unregister(self._fd)
 
     def leave(self, place: LockType) -> None:
         with self._mutex:
@@ -149,3 +160,4 @@ class Line:
         self._probe.close()
         self._turn.close()
         self._bell.close()
+        self.job_ended.close()
