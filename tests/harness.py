@@ -144,7 +144,7 @@ class World:
         (self.folder / "gates" / name).touch()
 
     def log(self):
-        return [line.split() for line in (self.folder / "log").read_text().splitlines()]
+        return [line.split() for line in (self.folder / "log").read_text().split("\n")[:-1]]  # whole lines only
 
     def starts(self):
         return [name for what, name, *_ in self.log() if what == "start"]
