@@ -141,6 +141,7 @@ def test_a_waiter_among_busy_threads_is_not_taken_for_a_loss(world):
         with fifopool.Pool("p") as pool:
             for _ in range(5):
                 with pool.acquire(): pool.life.poke(); witness.work(1, 0.01)
+        os._exit(0)  # Python 3.10 can crash if it shuts down under spinning threads
     """
     env = {"SEATS": "1", "PYTHONPATH": str(ROOT / "tests/programs")}
     succeed(*[world.start(*world.program(program), env=env) for _ in range(2)])
