@@ -8,7 +8,7 @@ from ..client import nesting
 from ..client.client import Client
 from ..core.kernel import signals
 from ..errors import BadValue, time_limit
-from ..jobs.launch import Launcher, start_words
+from ..jobs.launch import Launcher, check_variable, start_words
 from ..jobs.reaper import GRACE_SECONDS, Reaper, Run
 from . import terminal
 from .options import JOBS, POOL, SLOT_VAR, TIMEOUT, WEIGHT, Command, Option, seconds
@@ -36,8 +36,9 @@ def run_one(options: dict[str, Any], words: list[str]) -> int:
     if options["pool"] is None and not (in_job or options["jobserver"]):
         raise BadValue("cannot run: a private pool would limit nothing; name a pool with -p NAME")
     reaper = Reaper(time_limit(options["timeout"]))
-    launcher = Launcher(lambda run, env, fds: start_words(run.item, env, fds), options["slot_var"])
+    check_variable(options["slot_var"])  # before a pool is made for nothing
     client = Client(options["pool"], options["jobs"])
+    launcher = Launcher(client, lambda run, env, fds: start_words(run.item, env, fds), options["slot_var"])
     run = Run([os.fsencode(word) for word in words])
     try:
         run.token = token = client.acquire_for_job(options["weight"], client.lender(), options["wait"])
@@ -74,9 +75,10 @@ def run_one(options: dict[str, Any], words: list[str]) -> int:
                 Family(None, token.id).end(GRACE_SECONDS)  # a shell dies without passing TERM on
     finally:
         unfinished = jobserver.close(succeeded=not run.returncode) if jobserver else []
-    killed_build = jobserver and not 0 <= run.returncode <= 128
-    if unfinished or killed_build or (-run.returncode in received and run.returncode != -signals.SIGTERM):
-        for each in (token, *unfinished):  # what the job started may run on; the keeper waits for that
+    # What the job started may run on if a build broke off, or if a signal of ours other than TERM ended it.
+    build_broke_off = jobserver and (unfinished or not 0 <= run.returncode <= 128)
+    if build_broke_off or -run.returncode in received.keys() - {signals.SIGTERM}:
+        for each in (token, *unfinished):  # the keeper waits for those processes
             each.detach()
             each.forget()
     else:

@@ -25,10 +25,15 @@ class Lender:
         self.outer: Lender | None = None  # the job around this one, which lends once this one has ended
 
 
-def environment(pool: str, entry: str) -> dict[str, str]:
-    """The variables for a hold's job. Outer holds stay listed: they may belong to other pools."""
+def outer_holds() -> str:
+    """What follows a job's own entry in $FIFOPOOL_HOLDS. Outer holds stay listed: they may belong to other pools."""
     outer = os.environ.get(HOLDS_VARIABLE)
-    return {POOL_VARIABLE: pool, HOLDS_VARIABLE: f"{entry} {outer}" if outer else entry}
+    return f" {outer}" if outer else ""
+
+
+def environment(pool: str, entry: str) -> dict[str, str]:
+    """The variables for a hold's job."""
+    return {POOL_VARIABLE: pool, HOLDS_VARIABLE: entry + outer_holds()}
 
 
 def current_pool() -> str | None:

@@ -21,7 +21,24 @@ PATIENCE_SECONDS = 10  # with a shortage that no job of ours can relieve
 INTERRUPT_SECONDS = 0.25  # start nothing for this long after a signal has ended a job: ours may be on its way
 SIGNAL_SECONDS = 0.1  # the longest wait on a lock, since a signal that another thread receives does not end it
 _SHORTAGES = (errno.EMFILE, errno.ENFILE, errno.EAGAIN, errno.ENOMEM)
-_PYTHON_IGNORES = (signals.SIGPIPE, signals.SIGXFSZ)
+
+
+def _signals_to_reset() -> tuple[int, ...]:
+    """Those that Python ignores, and any that it is quicker to name.
+
+    Before 2.38, glibc asks for the action of each signal that is not named, and then resets it anyway.
+    That is a twentieth of a brief job's time, so name all that programs hardly ever ignore.
+    """
+    try:
+        asks = (os.confstr("CS_GNU_LIBC_VERSION") or "other") < "glibc 2.38"
+    except (OSError, ValueError):  # another C library
+        asks = False
+    usual = {getattr(signals, f"SIG{name}") for name in "HUP INT QUIT TERM USR1 USR2 TSTP TTIN TTOU KILL STOP".split()}
+    rare = (n for n in signals.valid_signals() - usual if signals.getsignal(n) != signals.SIG_IGN)
+    return (signals.SIGPIPE, signals.SIGXFSZ, *(rare if asks else ()))
+
+
+_RESET = _signals_to_reset()
 
 
 def is_shortage(error: BaseException) -> bool:
@@ -92,7 +109,7 @@ def spawn(program: bytes, argv: list[bytes], env: Mapping[bytes, bytes], fds: Ma
     if not program:
         raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT))
     actions = [(os.POSIX_SPAWN_DUP2, ours, theirs) for theirs, ours in fds.items()]
-    return os.posix_spawnp(program, argv, env, file_actions=actions, setsigdef=_PYTHON_IGNORES, setsigmask=())
+    return os.posix_spawnp(program, argv, env, file_actions=actions, setsigdef=_RESET, setsigmask=())
 
 
 def start_failure(error: OSError | ValueError) -> tuple[int, str]:

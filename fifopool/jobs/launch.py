@@ -6,6 +6,7 @@ import errno
 import os
 import time
 
+from ..client import nesting
 from ..core.procs import HOLDS_VARIABLE
 from ..errors import BadValue
 from . import child
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
     from subprocess import Popen
     from typing import Any
 
+    from ..client.client import Client
     from .reaper import Run
 
     Start = Callable[[Run, dict[bytes, bytes], dict[int, int]], int | Popen[Any]]
@@ -50,23 +52,22 @@ def start_words(argv: list[bytes], env: dict[bytes, bytes], fds: dict[int, int])
 
 
 class Launcher:
-    """`start(run, env, fds)` makes the process. `fds` maps descriptors of the job to ours, and has its guard."""
+    """`start(run, env, fds)` makes the process. `fds` maps descriptors of the job to ours, and has its guard.
 
-    def __init__(self, start: Start, slot_var: str | None) -> None:
+    `env` is one dictionary for all jobs, so `start` must neither keep nor change it.
+    """
+
+    def __init__(self, client: Client, start: Start, slot_var: str | None) -> None:
         check_variable(slot_var)
         child.require_statuses()
-        self.env = dict(os.environb)
+        self.env = {**os.environb, nesting.POOL_VARIABLE.encode(): os.fsencode(client.member.reference)}
         self._start, self._slot_var = start, slot_var
-        self._outer: bytes | None = None
+        self._outer = os.fsencode(nesting.outer_holds())
         self._guard_fd = child.guard_fd()
 
     def launch(self, run: Run, fds: dict[int, int], guard: int | None = None) -> None:
         """Start the job, or note in `run` why it cannot start. Raises if descriptors or processes are short."""
-        token = run.token
-        if self._outer is None:  # from job to job, only the first entry of the holds differs
-            self.env.update((name.encode(), os.fsencode(value)) for name, value in token.env.items())
-            self._outer = self.env[_HOLDS][len(token.entry()) :]
-        env = self.env.copy()
+        token, env = run.token, self.env
         env[_HOLDS] = token.entry().encode() + self._outer
         if self._slot_var:
             env[self._slot_var.encode()] = ",".join(map(str, token.slots)).encode()

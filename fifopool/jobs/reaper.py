@@ -116,8 +116,10 @@ class Reaper:
             self._timed.pop(run, None)
             self._next_look = 0.0
             if run.family is None:
-                self._exited[run] = time.monotonic() + _LAST_OUTPUT_SECONDS
-                self._read_rest(run)
+                if run.pipes and self._read_rest(run):
+                    self._exited[run] = time.monotonic() + _LAST_OUTPUT_SECONDS
+                else:
+                    ended.append(run)
         if self._timed or self._stopping or self._stop_at:
             ended += self._enforce()
         # A job ends with its exit, not with its pipes, which a daemon may keep open. But the `tee` of
@@ -130,9 +132,8 @@ class Reaper:
             self._finish(run)
         return ended
 
-    def _read_rest(self, run: Run) -> None:
-        if not run.pipes:
-            return
+    def _read_rest(self, run: Run) -> bool:
+        """Take what lies in a job's pipes, and say whether any is still open."""
         poll = select.poll()
         for fd in run.pipes:
             poll.register(fd, select.POLLIN)
@@ -141,6 +142,7 @@ class Reaper:
                 self._put(run, fd, os.read(fd, count(fd)))
             if events & select.POLLHUP:
                 self._close(run, fd)
+        return bool(run.pipes)
 
     def _put(self, run: Run, fd: int, data: bytes) -> None:
         try:
@@ -160,8 +162,7 @@ class Reaper:
 
     def _finish(self, run: Run) -> None:
         assert run.child
-        if run.pipes:
-            self._read_rest(run)
+        if run.pipes and self._read_rest(run):
             for fd in list(run.pipes):
                 self._close(run, fd)
         del self.running[run]

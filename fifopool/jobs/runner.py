@@ -57,7 +57,7 @@ class Runner:
         self._rules, self._new_output = rules, new_output
         self._tokens = Tokens(client, rules.weight, self._wake)
         self._words = client.member.words
-        self._launcher = Launcher(start, rules.slot_var)
+        self._launcher = Launcher(client, start, rules.slot_var)
         self.halt_on_failure: float | None = None  # the grace that running jobs then get; infinite to finish
         self._again: deque[tuple[Run, Run | None]] = deque()  # next tries, each with the one that failed
         self._gathered: list[Any] = []
