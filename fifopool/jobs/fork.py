@@ -1,7 +1,8 @@
 """`Pool.fork`. The child releases its own token, so the parent needs no thread and may be busy or dead.
 
 After a fork, each page that Python touches costs a fault on both sides. So the usual path is kept
-short, and ended workers are collected several at a time.
+short, and ended workers are collected several at a time. Each page that is merely loaded slows a fork
+too, so this module does without `typing` and `re`.
 """
 
 from __future__ import annotations
@@ -9,17 +10,28 @@ from __future__ import annotations
 import os
 import select
 from _thread import RLock
-from collections.abc import Callable
-from typing import Any, Generic, NoReturn, TypeVar
 
-from ..client.client import Client
-from ..client.token import JobToken
 from ..core import kernel
 from ..core.kernel import signals
 from ..errors import WorkerDied
 from . import child, outcome
 
-T = TypeVar("T")
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any, Generic, NoReturn, TypeVar
+
+    from ..client.client import Client
+    from ..client.token import JobToken
+
+    T = TypeVar("T")
+else:
+    T = object
+
+    class Generic:
+        __class_getitem__ = classmethod(type(list[T]))
+
+
 _COLLECT_EVERY = 16
 
 

@@ -6,12 +6,14 @@ import _thread
 import io
 import os
 import sys
-import warnings
-from pickle import HIGHEST_PROTOCOL, dumps, loads
-from typing import Any
+from _pickle import dumps, loads  # `pickle` imports `re`
 
 from ..client.member import members
 from ..errors import PoolError
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
 
 
 class RemoteTraceback(Exception):
@@ -28,12 +30,14 @@ def flush() -> None:
 
 def fork() -> int:
     flush()  # or the child would print the parent's pending output again
+    threaded = _thread._count()
     if sys.version_info >= (3, 12):
+        import warnings
+
         # Python warns whenever other threads exist, because of the locks that they may hold. A child uses
         # none of ours, and those of its streams are renewed below. `catch_warnings` is not thread-safe.
         if not warnings.filters or getattr(warnings.filters[0][3], "pattern", "") != __name__:
             warnings.filterwarnings("ignore", category=DeprecationWarning, module=__name__)
-    threaded = _thread._count()
     pid = os.fork()
     if pid == 0 and threaded:
         _renew_streams()
@@ -70,7 +74,7 @@ def enter_job(env: dict[str, str]) -> None:
 
 def pack_value(value: object) -> bytes:
     try:
-        return dumps((value,), HIGHEST_PROTOCOL)
+        return dumps((value,), -1)
     except Exception as error:
         return pack_error(error, "cannot pickle the result")
 
