@@ -56,9 +56,11 @@ class _Worker:
         self.busy_seconds = 0.0
         self.tasks_done = 0
 
-    def send(self, message: bytes) -> None:
+    def send(self, env: dict[str, str], function: bytes | None, calls: list[bytes]) -> None:
+        """An empty call stands for the initializer, and no calls tell the worker to exit."""
+        head = dumps((env, function, [*map(len, calls)])) if calls else b""
         try:
-            send(self._tasks, message)
+            send(self._tasks, FRAME.pack(len(head), 0) + head, b"".join(calls))
         except BrokenPipeError:  # `receive` finds it dead
             pass
 
@@ -85,7 +87,7 @@ class _Worker:
         if self.ended:  # a task may have closed the pipe and gone on
             self.process.signal(signal.SIGKILL)
         else:
-            self.send(b"")
+            self.send({}, None, [])
         self.process.close()
         for fd in self._fds:
             os.close(fd)
@@ -123,7 +125,7 @@ class _ProcessLane(Lane):
                 if len(calls) > 1:
                     os.write(worker.new_tickets, bytes(len(calls) - 1))
                 self._sent = True
-            worker.send(dumps((token.env, function, calls), HIGHEST_PROTOCOL))
+            worker.send(token.env, function, calls)
             del calls
             return self._collect(worker, token)
         finally:
@@ -141,7 +143,7 @@ class _ProcessLane(Lane):
             self.worker = worker = _Worker(self._executor._server)
             token.note_pid(worker.process.pid)
             if self._executor._initializer:
-                worker.send(dumps((token.env, None, [None])))
+                worker.send(token.env, None, [b""])
                 while not ((outcomes := worker.receive(None)) or worker.ended):
                     pass
                 failure = outcomes[0][1] if outcomes else WorkerDied.of(worker.process.pid, self.close())

@@ -26,13 +26,12 @@ _NUMBER = Struct("q")
 _FORK = 0
 
 
-def send(fd: int, message: bytes, seconds: float = 0) -> None:
-    head = FRAME.pack(len(message), seconds)
-    if len(message) < 65536:
-        kernel.write_all(fd, head + message)
+def send(fd: int, head: bytes, body: bytes) -> None:
+    if len(body) < 65536:
+        kernel.write_all(fd, head + body)
     else:  # not worth a copy
         kernel.write_all(fd, head)
-        kernel.write_all(fd, message)
+        kernel.write_all(fd, body)
 
 
 class ForkServer:
@@ -141,7 +140,8 @@ def _serve_tasks(tasks: int, results: int, tickets: int, parent: int, initialize
     wait = _waiter(tasks, parent)
     inbox = open(tasks, "rb", closefd=False)
     while wait() and (size := FRAME.unpack(inbox.read(FRAME.size))[0]):
-        env, function, calls = loads(inbox.read(size))
+        env, function, sizes = loads(inbox.read(size))
+        calls = [inbox.read(size) if size else None for size in sizes]
         began = monotonic()
         outcome.enter_job(env)
         fn = None
@@ -171,8 +171,7 @@ def _serve_tasks(tasks: int, results: int, tickets: int, parent: int, initialize
                 outcome.flush()
                 if os.getpid() != pid:  # a fork of the task's own has come back here
                     os._exit(0)
-            send(results, result, monotonic() - began)
+            send(results, FRAME.pack(len(result), monotonic() - began), result)
             if last:
                 break
-        calls = call = args = kwargs = None
-        result = b""
+        del calls, call, args, kwargs, result
