@@ -86,7 +86,7 @@ fifopool_run() {
         fi 252>>"$_fifopool_record"
         [[ $_fifopool_again ]] || break
     done
-    return 125
+    return $(($? > 128 ? $? : 125)) # Ctrl-Z breaks out of loops; the keeper then sees to the stopped job's token
 }
 
 # fifopool_acquire [--weight N] [--slot-var VAR]

@@ -44,6 +44,13 @@ def test_the_job_starts_as_it_would_from_a_shell(world):
     world.run("sh", "-c", 'exec "$@" <&- >&- 2>&-', "sh", "fifopool", *RUN, "sh", "-c", "exit 7", status=7)
 
 
+@pytest.mark.parametrize("ignored", ["HUP", "ALRM", "RTMAX"])
+def test_a_job_ignores_the_signals_that_its_caller_does(world, ignored):
+    script = f"trap '' {ignored}; fifopool run -p p -j1 grep SigIgn /proc/self/status"
+    mask = int(world.run("bash", "-c", script).out.split()[1], 16) & ~(3 << 31)  # glibc keeps 32 and 33 for itself
+    assert mask == 1 << getattr(signal, f"SIG{ignored}") - 1
+
+
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT, signal.SIGHUP])
 def test_signals_reach_the_job(world, number):
     process = world.start("fifopool", *RUN, "job", "a")

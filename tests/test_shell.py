@@ -1,12 +1,13 @@
 """shell/fifopool.sh and shell/classic.sh."""
 
 import os
+import pty
 import signal
 import subprocess
 import sys
 
 import pytest
-from harness import HELPER, ROOT, await_waiters, await_whole, eventually, kill, proc, succeed
+from harness import HELPER, ROOT, after_a_recount, await_waiters, await_whole, eventually, kill, proc, succeed
 
 MODES = ["", "set -euo pipefail", "set -euC -o posix; IFS=$'\\n\\t'; shopt -s failglob nocasematch"]
 
@@ -40,6 +41,37 @@ def test_a_job_keeps_its_status_and_gives_its_token_back(world, body):
         fifopool_spawn f; fifopool_wait; echo $?
     """
     assert world.bash(script).out.split() == ["7", "7", "2"]
+
+
+def test_finished_jobs_leave_the_shells_table_but_keep_their_statuses(world):
+    script = """
+        fifopool_open -j2; fifopool_spawn exit 7; first=$!
+        for _ in {1..200}; do fifopool_spawn true; done
+        jobs -p >listed; wait $first; echo $?; fifopool_wait; echo $?
+    """
+    assert world.bash(script).out.split() == ["7", "1"]
+    with open("listed") as listed:
+        assert len(listed.readlines()) < 100
+
+
+def test_ctrl_z_stops_a_foreground_job_which_keeps_its_token(world):
+    pool = world.pool(1)
+    master, slave = pty.openpty()
+    terminal = os.ttyname(slave)
+    shell = world.start("sh", "-c", f"exec bash --norc -i +o history <{terminal} >{terminal} 2>&1")
+    os.write(master, f"source {HELPER}; fifopool_open p; fifopool_run job a; echo $? >status\n".encode())
+    world.await_running(1)
+    os.write(master, b"\x1a")
+    eventually(lambda: os.path.exists("status") and os.path.getsize("status"))
+    after_a_recount(pool)
+    with open("status") as status:
+        assert status.read() == "148\n" and pool.status().free == 0
+    world.open()
+    os.write(master, b"fg; exit\n")
+    assert shell.wait() == 0
+    await_whole(pool)
+    os.close(master)
+    os.close(slave)
 
 
 def test_errexit_holds_inside_a_job(world):

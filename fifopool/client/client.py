@@ -112,7 +112,7 @@ class Client:
     def acquire_here(self) -> JobToken:
         """One token for a job of the calling thread."""
         token = JobToken()
-        token._row = (not thread_jobs and self._member.take_free()) or self._search(1, None, None, self.lender())
+        token._row = self.acquire()._row
         return token
 
     def wake(self) -> None:

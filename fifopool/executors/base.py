@@ -13,7 +13,8 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from ..errors import BadValue, time_limit, whole_number
 from ..jobs.child import SIGNAL_SECONDS
-from .dispatch import Dispatcher, Lane
+from .dispatch import Dispatcher
+from .lane import Lane
 from .mapping import Feed, Results
 from .tasks import DEFAULT_PRIORITY, TaskFuture
 

@@ -1,7 +1,6 @@
 """Matching queued tasks with tokens.
 
-A lane is a thread that runs one task at a time, itself or in a worker process. There are at most
-as many as the limit. One idle lane at a time waits for a token, and only then picks its task.
+There are at most as many lanes as the limit. One idle lane at a time waits for a token, and only then picks its task.
 """
 
 from __future__ import annotations
@@ -10,7 +9,6 @@ import logging
 import threading
 from collections.abc import Callable, Iterable
 from time import monotonic, sleep
-from typing import Any
 
 from ..client.client import Client
 from ..client.member import TURN_SECONDS
@@ -20,46 +18,10 @@ from ..client.token import JobToken
 from ..core.life import LIMIT, UNKNOWN
 from ..errors import BadValue
 from ..jobs.child import PATIENCE_SECONDS, is_shortage
+from .lane import Lane, deliver, log
 from .tasks import Task, TaskQueue
 
-log = logging.getLogger("fifopool")
 _ANY_NUMBER = 1 << 16
-
-Ending = tuple[Task, Any, "BaseException | None"]
-
-
-class Lane:
-    stride = 1  # how many tasks it would like at once
-
-    def __init__(self, dispatcher: Dispatcher) -> None:
-        self.dispatcher = dispatcher
-        self.batch: list[Task] = []
-
-    def run(self, token: JobToken) -> list[Ending]:
-        """Run the batch, and return the endings not yet delivered. An exception breaks the executor."""
-        raise NotImplementedError
-
-    def unstarted(self) -> int:
-        """Keep the tasks at the batch's end from starting, and say how many. Called under the lock."""
-        return 0
-
-    def close(self) -> object:
-        return None
-
-
-def deliver(endings: Iterable[Ending]) -> None:
-    debug = log.isEnabledFor(logging.DEBUG)
-    for task, value, error in endings:
-        if debug:
-            log.debug("task ended: %s%s", _name(task), "" if error is None else f", with {error!r}")
-        try:
-            task.end(value, error)
-        except BaseException:  # a callback's SystemExit must not cost the other tasks their results
-            log.exception("a callback of %s failed", _name(task))
-
-
-def _name(task: Task) -> str:
-    return getattr(task.fn, "__qualname__", None) or repr(task.fn)
 
 
 class Dispatcher:
@@ -196,7 +158,7 @@ class Dispatcher:
         if len(lane.batch) > 1:
             self._batched = head.priority
         if debug:
-            log.debug("task started: %s, priority %s", _name(head), head.priority)
+            log.debug("task started: %s, priority %s", head.name, head.priority)
         return True
 
     def _await_work(self, lane: Lane) -> int:

@@ -18,7 +18,8 @@ from ..errors import WorkerDied, whole_number
 from ..jobs import family, outcome
 from ..jobs.child import INTERRUPT_SECONDS, Child
 from .base import PoolExecutor
-from .dispatch import Dispatcher, Ending, Lane, deliver
+from .dispatch import Dispatcher
+from .lane import Ending, Lane, deliver
 from .worker import FRAME, ForkServer, send
 
 if TYPE_CHECKING:

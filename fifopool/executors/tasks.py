@@ -9,7 +9,8 @@ from concurrent.futures import Future
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from .dispatch import Dispatcher, Lane
+    from .dispatch import Dispatcher
+    from .lane import Lane
 
 DEFAULT_PRIORITY = 10
 
@@ -26,6 +27,10 @@ class Task:
     alone = False  # never sent in a batch: its timeout or callbacks need the token to be its own
     lane: Lane | None = None  # that has taken it from the queue
     dropped = False  # cancelled; the queue skips it
+
+    @property
+    def name(self) -> str:
+        return getattr(self.fn, "__qualname__", None) or repr(self.fn)
 
     def end(self, value: Any, error: BaseException | None) -> None:
         raise NotImplementedError

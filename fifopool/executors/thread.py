@@ -10,7 +10,8 @@ from typing import Any, TypeVar
 from ..client.token import JobToken
 from ..errors import BadValue
 from .base import PoolExecutor
-from .dispatch import Dispatcher, Ending, Lane
+from .dispatch import Dispatcher
+from .lane import Ending, Lane
 from .tasks import TaskFuture
 
 T = TypeVar("T")

@@ -16,18 +16,21 @@ def spawn_loop(jobs, limit=4, options=""):
     return shell(f"{HELPER} fifopool_open -j {limit}; {loop}; fifopool_wait")
 
 
+def recorded_loop(jobs, job):
+    """The classic loop with the protocol's notes and with reaping, but no keeper, function, check or status."""
+    wrapper = f"{{ {job}; printf R >&8; echo >&9; printf D >&8; }} &"
+    turn = f"{{ printf W >&8; read -u 9; printf H >&8; {wrapper} }} 8>>$r/$i; ((i % 8)) || jobs"
+    return shell(f"{OWN_PIPE}; r=$(mktemp -d); for ((i=0; i<{jobs}; i++)); do {turn}; done; wait; rm -r $r")
+
+
 def bash_race(jobs):
     wait_n = f"for ((i=0; i<{jobs}; i++)); do ((i < 4)) || wait -n; {TRUE} & done; wait"
-    # The floor: the classic loop with a record for each job and with reaping, but none of the helper's care.
-    job = f"{{ {TRUE}; printf R >&8; echo >&9; printf D >&8; }} &"
-    noted = f"{{ printf W >&8; read -u 9; printf H >&8; {job} }} 8>>$r/$i; ((i % 64)) || jobs"
     return {
         "fifopool_spawn": spawn_loop(jobs),
         "classic loop": classic_loop(jobs),
         "wait -n loop": shell(wait_n),
-        "classic loop with records": shell(
-            f"{OWN_PIPE}; r=$(mktemp -d); for ((i=0; i<{jobs}; i++)); do {noted}; done; wait; rm -r $r"
-        ),
+        "floor: records": recorded_loop(jobs, TRUE),
+        "floor: and pids, signals": recorded_loop(jobs, f"trap : INT TERM HUP; exec {TRUE} & printf $! >&8; wait $!"),
     }
 
 
@@ -61,11 +64,20 @@ PIPE = "r, w = os.pipe(); os.write(w, b'x')"
 LOCK = "os.environ['FIFOPOOL_DIR'] + '.lock'"
 MP = "import multiprocessing; mp = multiprocessing.get_context('fork')\n"
 SUBMIT = "assert [f.result() for f in [executor.submit(echo, n) for n in range(20000)]][-1]; executor.shutdown()"
+STANDARD = MP + "from concurrent.futures import *; executor = ProcessPoolExecutor(4, mp)"
+PAYLOAD = "assert sum(map(len, executor.map(echo, [b'x' * 2**20] * 100))) == 100 << 20; executor.shutdown()"
 BARE_FORK = """
 for n in range(1000):
     if n >= 4: os.wait()
     if not os.fork(): os._exit(0)
 for n in range(4): os.wait()"""
+TOKEN_FORK = """
+tokens, back = os.pipe(); os.write(back, b"xxxx"); results, out = os.pipe(); inbox = open(results, "rb")
+for n in range(1000):
+    os.read(tokens, 1)
+    if not os.fork(): os.write(out, pickle.dumps(echo(n))); os.write(back, b"x"); os._exit(0)
+    if n >= 4: os.wait(); pickle.load(inbox)
+for n in range(4): os.wait(); pickle.load(inbox)"""
 COMMANDPOOL = f"""
 import commandpool
 commandpool.ConcurrentCommandRunner([{TRUE!r}] * 2000, concurrency=4, sleep_seconds=0.001).run()"""
@@ -125,16 +137,15 @@ RACES = {
             "Pool(maxtasksperchild=1)": python(
                 MP, "with mp.Pool(4, maxtasksperchild=1) as p: p.map(echo, range(1000), 1)", per=1000
             ),
-            "bare fork loop": python(POOL + "; pool.fork(echo, 0).result()", BARE_FORK, per=1000),
+            "bare fork loop": python("", BARE_FORK, per=1000),
+            "with a token and a result": python("import pickle", TOKEN_FORK, per=1000),
         },
     ),
     "submit": (
         "a trivial task by submit",
         {
             "ProcessExecutor": python(POOL + "; executor = fifopool.ProcessExecutor(pool)", SUBMIT, per=20000),
-            "ProcessPoolExecutor": python(
-                MP + "from concurrent.futures import *; executor = ProcessPoolExecutor(4, mp)", SUBMIT, per=20000
-            ),
+            "ProcessPoolExecutor": python(STANDARD, SUBMIT, per=20000),
             "Pool.apply_async": python(
                 MP, "with mp.Pool(4) as p: [r.get() for r in [p.apply_async(echo, (n,)) for n in range(20000)]]", 20000
             ),
@@ -147,6 +158,13 @@ RACES = {
                 POOL, "with fifopool.ProcessExecutor(pool) as e: sum(e.map(echo, range(50000)))", per=50000
             ),
             "Pool.imap": python(MP, "with mp.Pool(4) as p: sum(p.imap(echo, range(50000)))", per=50000),
+        },
+    ),
+    "payload": (
+        "100 tasks of 1 MB each way, per task",
+        {
+            "ProcessExecutor": python(POOL + "; executor = fifopool.ProcessExecutor(pool)", PAYLOAD, per=100),
+            "ProcessPoolExecutor": python(STANDARD, PAYLOAD, per=100),
         },
     ),
     "threads": (
