@@ -11,12 +11,15 @@ ROOT = Path(__file__).resolve().parents[2]
 HELPER = f"source {ROOT}/shell/fifopool.sh; "
 
 
-def shell(script, per=1):
-    """Seconds for a whole bash script, start-up included."""
+def shell(script, per=1, inline=False):
+    """Seconds for a whole bash script, start-up included. It is a file, or with `inline` an argument of `bash -c`."""
 
     def measure():
+        path = Path(os.environ["FIFOPOOL_DIR"] + ".sh")
+        path.write_text(script)
+        argv = ["bash", "-c", script] if inline else ["bash", path]
         began = time.perf_counter()
-        subprocess.run(["bash", "-c", script], check=True, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL)
+        subprocess.run(argv, check=True, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL)
         return (time.perf_counter() - began) / per
 
     return measure

@@ -11,9 +11,9 @@ def classic_loop(jobs, opening=OWN_PIPE):
     return shell(f"{opening}; for ((i=0; i<{jobs}; i++)); do read -u 9; {{ {TRUE}; echo >&9; }} & done; wait")
 
 
-def spawn_loop(jobs, limit=4, options=""):
+def spawn_loop(jobs, limit=4, options="", inline=False):
     loop = f"for ((i=0; i<{jobs}; i++)); do fifopool_spawn {options} {TRUE}; done"
-    return shell(f"{HELPER} fifopool_open -j {limit}; {loop}; fifopool_wait")
+    return shell(f"{HELPER} fifopool_open -j {limit}; {loop}; fifopool_wait", inline=inline)
 
 
 def recorded_loop(jobs, job):
@@ -27,6 +27,7 @@ def bash_race(jobs):
     wait_n = f"for ((i=0; i<{jobs}; i++)); do ((i < 4)) || wait -n; {TRUE} & done; wait"
     return {
         "fifopool_spawn": spawn_loop(jobs),
+        "the same under bash -c": spawn_loop(jobs, inline=True),
         "classic loop": classic_loop(jobs),
         "wait -n loop": shell(wait_n),
         "floor: records": recorded_loop(jobs, TRUE),
