@@ -11,6 +11,7 @@ case ${BASH_VERSION-} in
 esac
 _fifopool_source=${BASH_SOURCE[0]}
 [[ $_fifopool_source == /* ]] || _fifopool_source=$PWD/$_fifopool_source
+[[ ! -L $_fifopool_source ]] || _fifopool_source=$(readlink -f -- "$_fifopool_source")
 : "${_fifopool_life=}" "${_fifopool_serial=0}"
 # shellcheck source=shell/parts/holds.sh
 source "${_fifopool_source%/*}/parts/holds.sh" || return 125
@@ -203,10 +204,10 @@ _fifopool_find_python() {
     _fifopool_main=$top/__main__.py
     [[ -e $_fifopool_main ]] || _fifopool_main=$top/fifopool/__main__.py
     python=${top%/site-packages/*}
-    for python in "${FIFOPOOL_PYTHON-}" "${python%/lib*/*}/bin/${python##*/}" "$top/.venv/bin/python3" python3; do
+    for python in "${python%/lib*/*}/bin/${python##*/}" "$top/.venv/bin/python3" python3; do
         if [[ -f $python && -x $python ]]; then break; fi
     done
-    _fifopool_interpreter=$python
+    _fifopool_interpreter=${FIFOPOOL_PYTHON:-$python}
 }
 
 # For a subshell. Python must not see this shell's own fifopool_acquire as a job to borrow from.

@@ -369,3 +369,8 @@ def test_a_weight_that_a_shrink_rules_out_fails_alone(world, kind):
         heavy, light = executor.schedule(int, weight=4), executor.submit(int)
         pool.resize(2)
     assert "weight 4" in str(heavy.exception()) and light.result() == 0
+
+
+def test_a_pool_as_an_argument_fails_with_the_way_round(world):
+    with fifopool.ProcessExecutor(pool := world.pool(1)) as executor:
+        assert "fifopool.Pool()" in str(executor.submit(repr, pool).exception())

@@ -284,3 +284,8 @@ def test_tmux_gives_each_job_a_window(world, tool, tmp_path_factory):
 def test_bad_usage_runs_nothing(world, line):
     world.refuses("map", *line.split(), input="touch ran\n")
     assert not os.path.exists("ran")
+
+
+def test_a_job_that_dies_by_a_signal_is_named(world):
+    result = world.cli("map", "-j1", "--shell", 'kill -"$1" $$', input="KILL\nPIPE\n", status=2)
+    assert result.err.startswith("fifopool: job 1 was killed by SIGKILL") and result.err.count("\n") == 1

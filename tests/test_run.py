@@ -20,6 +20,10 @@ def test_argv_stdio_and_status_pass_through(world):
 
 def test_statuses_of_its_own(world):
     assert "not found" in world.cli(*RUN, "no-such-program", status=127).err
+    assert "not a shell line" in world.cli(*RUN, "ls | wc", status=127).err
+    (world.folder / "crlf").write_bytes(b"#!/bin/sh\r\n")
+    os.chmod("crlf", 0o755)
+    assert "#! line" in world.cli(*RUN, "./crlf", status=127).err
     assert "Permission denied" in world.cli(*RUN, "./log", status=126).err
     world.cli(*RUN, "sh", "-c", "kill -9 $$", status=137)
     world.cli(*RUN, "--timeout", "0.3", "bash", "-c", "(setsid job orphan &); job a", status=124)

@@ -81,6 +81,30 @@ def test_errexit_holds_inside_a_job(world):
     assert world.bash(script + "; echo on", status=1).out == "1\n"
 
 
+def test_errexit_holds_inside_a_job_whose_launch_is_checked(world):
+    script = """
+        set -e; f() { false; echo on; }; fifopool_open
+        fifopool_spawn f || exit; fifopool_wait || echo $?; fifopool_run f || echo $?
+    """
+    assert world.bash(script).out == "1\n1\n"
+
+
+@pytest.mark.parametrize("harm", ["ulimit -n 253", "exec {_fifopool_pipe}<&-"])
+def test_a_pipe_that_cannot_be_read_is_an_error(world, harm):
+    script = f"fifopool_open; fifopool_run true; {harm}; fifopool_spawn touch ran; echo $?; fifopool_wait"
+    result = world.bash(script, status=1)
+    assert result.out == "125\n" and "cannot read the pool's pipe" in result.err and not os.path.exists("ran")
+
+
+def test_the_helper_loads_through_a_link(world):
+    os.symlink(HELPER, "link.sh")
+    assert world.run("bash", "-c", "source link.sh; fifopool_open && fifopool_run echo ok").out == "ok\n"
+
+
+def test_the_chosen_python_is_never_passed_over(world):
+    assert "/no/python" in world.bash("FIFOPOOL_PYTHON=/no/python; fifopool_open", status=125).err
+
+
 def test_jobs_do_not_eat_the_loops_input(world):
     script = 'f() { cat; echo "$1"; }; fifopool_open -j1; while read -r x; do fifopool_spawn f "$x"; done; wait'
     assert world.bash(script, input="1\n2\n3\n4\n5\n").out == "1\n2\n3\n4\n5\n"
@@ -160,6 +184,7 @@ def test_a_killed_job_counts_as_failed(world, how):
         ("fifopool_open -j2; fifopool_run --weight 3 touch ran", "weight 3"),
         ("fifopool_open; fifopool_run --slot-var 'a[$(touch ran)]' true", "bad variable"),
         ("fifopool_open a b", "usage"),
+        ("ulimit -n 200; fifopool_open", "ulimit -n"),
     ],
 )
 def test_misuse_is_refused_in_one_line(world, call, text):

@@ -84,7 +84,8 @@ def run_one(options: dict[str, Any], words: list[str]) -> int:
     else:
         token.release()
     if run.problem:
-        terminal.complain(f"cannot run {words[0]}: {run.problem}")
+        hint = " (CMD is not a shell line; use sh -c)" if run.returncode == 127 and " " in words[0] else ""
+        terminal.complain(f"cannot run {words[0]}: {run.problem}{hint}")
     if run.timed_out:
         terminal.complain(f"{words[0]} timed out: it ran for more than {options['timeout']:g} s")
         return 124

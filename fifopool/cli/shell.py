@@ -7,7 +7,7 @@ import sys
 
 from ..client.client import Client
 from ..client.search import Cancelled
-from ..core import kernel, procs, records
+from ..core import books, kernel, procs, records
 from ..core.life import Life
 from ..errors import BadValue, PoolError
 from ..jobs.launch import check_variable
@@ -65,6 +65,8 @@ def _shell(options: dict[str, Any], words: list[str]) -> int:
     if action == "open":
         if len(rest) > 1:
             raise BadValue("wrong number of arguments: the usage is `fifopool_open [-j LIMIT] [NAME]`")
+        if (most := os.sysconf("SC_OPEN_MAX")) <= books.BASH_READS_ON:
+            raise PoolError(f"cannot open a pool: `ulimit -n` is {most}, and the helper needs 256")
         _open(Client(rest[0] if rest else None, options["jobs"]), int(pid))
         return 0
     client = Client(rest[0])  # which also starts the keeper if it is missing, and fails if the pool is gone

@@ -16,6 +16,7 @@ from .token import JobToken, Token
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
+    from typing import NoReturn
 
     from .aio import Acquisition
     from .ledger import Row
@@ -154,6 +155,9 @@ class Client:
     def close(self) -> None:
         """Leave the pool. Tokens that are still held stay held until they are released."""
         self._member.close()
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("cannot pickle a Pool: in a task, fifopool.Pool() is the pool that it runs in")
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self._member.reference}>"

@@ -118,4 +118,10 @@ def start_failure(error: OSError | ValueError) -> tuple[int, str]:
         return 126, "it contains a NUL byte"
     if error.errno == errno.E2BIG:
         return 126, "it is too long (one argument may have 128 KiB)"
-    return (127, "command not found") if error.errno == errno.ENOENT else (126, error.strerror or str(error))
+    if error.errno != errno.ENOENT:
+        return 126, error.strerror or str(error)
+    from shutil import which
+
+    if error.filename and which(error.filename):
+        return 127, "the interpreter in its #! line is not found (or the line ends in CRLF)"
+    return 127, "command not found"

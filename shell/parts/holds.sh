@@ -23,7 +23,10 @@ _fifopool_take() {
 
 # What was read may not be used: the pool is shrinking or has ended, its keeper is gone, or the byte is a stray.
 _fifopool_decline() {
-    if [[ $_fifopool_byte != $'\n' ]]; then
+    if ! true 2>&- 254<&"$_fifopool_pipe"; then
+        printf D >&252
+        _fifopool_error "cannot read the pool's pipe: its descriptor was closed, or \`ulimit -n\` was lowered" || return
+    elif [[ $_fifopool_byte != $'\n' ]]; then
         printf D >&252
         [[ $_fifopool_byte && -e $_fifopool_life/state ]] || (_fifopool_python check $$ "$_fifopool_address") || return
     elif [[ -e $_fifopool_life/state ]]; then

@@ -1,7 +1,6 @@
 # shellcheck shell=bash disable=SC2034,SC2154 # the parts of fifopool.sh share their variables
 # The processes of a job: its wrapper, which outlives it to release its token, and the job itself.
 # Each page that bash touches after a fork costs a fault, so this path has few commands and no locals.
-# No job stands in a condition, which would turn errexit off.
 
 # The job has a process of its own, or its `exit`, `exec` or EXIT trap would skip the release.
 _fifopool_wrap() {
@@ -25,7 +24,7 @@ _fifopool_job() {
             {_fifopool_tally}>&- {_fifopool_tallied}>&-
     fi
     _fifopool_enter_job "$@"
-    "$@"
+    builtin eval '"$@"' # keeps errexit on even if our caller stands in a condition, which plain `eval` does not
 }
 
 # A function that uses the pool is a nested client, with a session of its own.

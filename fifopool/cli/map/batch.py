@@ -170,15 +170,22 @@ class Batch:
     def _brief(self, line: bytes) -> str:
         return os.fsdecode(self._template.describe(line[:200]))[:200]
 
+    def _mishap(self, run: Run, interrupted: bool) -> str:
+        """What went wrong, if the job had no chance to say so itself."""
+        if run.problem:
+            is_line = run.returncode == 127 and self._template.looks_like_script
+            return f"cannot start: {run.problem}" + " (CMD is not a shell line; see --shell)" * is_line
+        if run.timed_out:
+            return f"timed out after {self._options['timeout']:g} s"
+        killed = run.returncode < 0 and -run.returncode not in (signals.SIGPIPE, signals.SIGINT)
+        return ending(run.returncode) if killed and not interrupted else ""
+
     def _report(self, run: Run) -> None:
         line = run.item[1][:LONGEST]
         # A job that we stopped, or that the same Ctrl-C ended, gets no row, and so runs again on resume.
         after_signal = run.started + run.duration - self._signal_time
         interrupted = run.stopped or after_signal > (-_SAME_MOMENT if run.returncode else 0)
-        if run.problem or run.timed_out:
-            what = f"cannot start: {run.problem}" if run.problem else f"timed out after {self._options['timeout']:g} s"
-            if run.returncode == 127 and self._template.looks_like_script:
-                what += " (CMD is not a shell line; see --shell)"
+        if run.returncode and (what := self._mishap(run, interrupted)):
             text = terminal.message(f"job {run.number} {what}: {self._brief(line)}")
             run.output.err.append(text) if run.output else self._printer.write(2, text)
         if run.output:

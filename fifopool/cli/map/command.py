@@ -72,7 +72,7 @@ Run one job for each input line. With CMD there is no shell, and these stand for
   {} the line    {.} without extension    {/} base name    {//} folder    {/.} base name without extension
   {#} the job's number, from 1    {slot} its slot, from 0
 The line is appended if no placeholder uses it. Without CMD, each line is a bash command line.
-Without -p the pool is private, with the number of CPUs for its limit unless -j is given.
+Without -p the pool is private, and -j defaults to the CPUs; inside a job, with neither, it is the job's pool.
 
 Exit status: the number of failed jobs, at most 101; 125 for fifopool's own errors.
 
