@@ -82,7 +82,7 @@ class Search:
 
     def _wait(self, row: Row, deadline: float, cancelled: Callable[[], object] | None) -> None:
         member, line, place = self._member, self._member.line, self._place
-        delay = 0.0005
+        delay, our_turn = 0.0005, False
         while True:
             if cancelled and cancelled():
                 raise Cancelled
@@ -96,6 +96,10 @@ class Search:
                     row.note(HELD)
                     return
                 line.enter(place)
+                if our_turn and not row.tokens:
+                    # Someone jumped the queue. If we kept our place behind it, it would do so in every round.
+                    member.life.report_jump()
+                    line.give_way()
             else:
                 line.leave(place)
                 if row.tokens:
@@ -106,7 +110,8 @@ class Search:
                 raise Cancelled
             delay = min(2 * delay, _POLL)
             polling = self._lender or not may_gather
-            line.wait(place, min(left, delay if polling else _CHECK if line.is_first(place) else _BEHIND))
+            seconds = delay if polling else _CHECK if line.is_first(place) else _BEHIND
+            our_turn = line.wait(place, min(left, seconds))
             member.check()
 
     def _borrow(self, row: Row) -> bool:

@@ -100,7 +100,7 @@ class Life:
             if limit != UNKNOWN:
                 os.mkfifo(f"{path}/pipe", 0o600)
                 os.link(f"{path}/pipe", f"{path}/{CLASSIC_PIPE}")
-            for name, content in (("open", b""), ("new", words.tobytes())):
+            for name, content in (("open", b""), ("jumped", b""), ("new", words.tobytes())):
                 with open(f"{path}/{name}", "xb") as file:
                     file.write(content)
             os.rename(f"{path}/new", f"{path}/state")
@@ -135,6 +135,13 @@ class Life:
     def poke(self) -> None:
         """Make the keeper look now: it wakes whenever a file here is closed after writing."""
         os.close(kernel.reopen(self.state, os.O_WRONLY))
+
+    def report_jump(self) -> None:
+        """Have the helper's jobs stay until the token that they gave back is taken."""
+        try:
+            os.truncate(f"{self.path}/jumped", 1)
+        except OSError:  # only the order of turns depends on it
+            pass
 
     def check_capacity(self, limit: int) -> None:
         room = fcntl.fcntl(self.anchor, fcntl.F_GETPIPE_SZ) - mmap.PAGESIZE + 1

@@ -89,33 +89,41 @@ class Line:
     def is_first(self, place: LockType) -> bool:
         return self.places[:1] == [place]
 
-    def wait(self, place: LockType, seconds: float) -> None:
-        """Sleep until it is worth looking again. `place` is a lock that the caller has taken."""
+    def wait(self, place: LockType, seconds: float) -> bool:
+        """Sleep until it is worth looking again, and say whether our turn has come.
+
+        `place` is a lock that the caller has taken.
+        """
         if not self.is_first(place):
             place.acquire(timeout=seconds)
-            return
+            return False
         if not self._queued:
             self._queued = True
             self._turn.poll(0, 3)  # the jobs that ended before we came
             self._turn.register(self._fd, IN_TURN)
-            return
-        if [fd for fd, _ in self._turn.poll(seconds, 3)] == [self.job_ended.fd]:
+            return False
+        ready = [fd for fd, _ in self._turn.poll(seconds, 3)]
+        if ready == [self.job_ended.fd]:
             # Bash often loses its place when a job of its own ends, as SIGCHLD restarts its read.
             # Losing ours every other time evens the shares out.
             self.hand_over()
             self._gives_way = not self._gives_way
             if self._gives_way:
-                self._queued = False
-                self._turn.unregister(self._fd)
+                self.give_way()
+        return self._fd in ready
+
+    def give_way(self) -> None:
+        """Leave the kernel's queue. The next wait joins it at the back."""
+        if self._queued:
+            self._queued = False
+            self._turn.unregister(self._fd)
 
     def leave(self, place: LockType) -> None:
         with self._mutex:
             if place not in self.places:
                 return
             if self.is_first(place):
-                if self._queued:
-                    self._queued = False
-                    self._turn.unregister(self._fd)
+                self.give_way()
                 self._nudge(self.places[1:2])
             self.places.remove(place)
 

@@ -10,8 +10,9 @@ _fifopool_wrap() {
     { _fifopool_job "$@"; } & # without the braces, bash 4.4 skips the job's EXIT trap
     [[ $_fifopool_signal ]] || wait $! 2>&- || _fifopool_status=$?
     if [[ $_fifopool_signal ]]; then _fifopool_see_out; else _fifopool_give_back; fi
-    ((_fifopool_status == 0)) || return "$_fifopool_status"
-    echo "-1 $_fifopool_tag" >&"$_fifopool_tally"
+    ((_fifopool_status)) || echo "-1 $_fifopool_tag" >&"$_fifopool_tally"
+    [[ $_fifopool_ask || ! -s $_fifopool_life/jumped ]] || _fifopool_linger
+    return "$_fifopool_status"
 }
 
 _fifopool_job() {
@@ -53,6 +54,16 @@ _fifopool_see_out() {
         _fifopool_signal='' _fifopool_status=0
         wait "$!" || _fifopool_status=$?
     done 2>/dev/null
+}
+
+# The wrapper's exit restarts its launcher's read, which can then beat a Python waiter to the token.
+# Once a waiter has reported that, stay until the token is taken. If it is not, nobody waits any more.
+_fifopool_linger() {
+    for _ in 1 2 3 4 5; do
+        read -r -t 0 -u "$_fifopool_pipe" || return 0
+        (:) # lets the waiter run
+    done
+    true 2>&- >|"$_fifopool_life/jumped" || true
 }
 
 # Each finished job that bash still lists makes every fork dearer. `wait PID` keeps working for these.
