@@ -76,10 +76,8 @@ fifopool_run() {
     shift "$_fifopool_skip"
     while _fifopool_name_record; do
         if _fifopool_take; then
-            (
-                [[ ! $_fifopool_errexit ]] || set -e
-                _fifopool_job "$@"
-            )
+            # shellcheck disable=SC2016 # see _fifopool_wrap for the eval
+            builtin eval '([[ ! $_fifopool_errexit ]] || set -e; _fifopool_job "$@")'
             _fifopool_status=$?
             _fifopool_give_back
             _fifopool_hand_over

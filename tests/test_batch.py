@@ -116,6 +116,17 @@ def test_ignored_sigchld_cannot_hide_a_failure(world):
     assert "SIGCHLD" in world.python(program, status=1).err
 
 
+def test_a_signal_ignored_between_batches_stays_ignored_in_jobs(world):
+    program = """
+        pool, command = fifopool.Pool(), ["grep", "SigIgn", "/proc/self/status"]
+        for handler in (signal.SIG_DFL, signal.SIG_IGN):
+            signal.signal(signal.SIGALRM, handler)
+            list(pool.run([command]))
+    """
+    masks = [int(mask, 16) for mask in world.python(program).out.split()[1::2]]
+    assert [mask >> signal.SIGALRM - 1 & 1 for mask in masks] == [0, 1]
+
+
 def test_running_out_of_descriptors_loses_no_job(world):
     program = """
         import resource; resource.setrlimit(resource.RLIMIT_NOFILE, (200, 200))

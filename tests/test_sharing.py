@@ -233,6 +233,25 @@ def test_a_tight_loop_shuts_nobody_out(world):
     loop.kill()
 
 
+def test_the_helper_does_not_shut_out_a_waiter_that_needs_the_gil(world):
+    world.pool(1)
+    world.open()
+    busy = world.jobs("spawn", "hog", count=1000, env={"LINGER": "0.005"}, stderr=subprocess.DEVNULL)
+    eventually(world.starts)
+    program = """
+        import threading
+        def spin():
+            while True: pass
+        pool = fifopool.Pool("p")
+        threading.Thread(target=spin, daemon=True).start()
+        for _ in range(10):
+            with pool.acquire(): time.sleep(0.005)
+    """
+    world.python(program)
+    assert len(world.starts()) < 1000
+    kill(-busy.pid)
+
+
 def test_a_grandchild_borrows_from_the_outer_job_once_the_middle_one_has_ended(world):
     middle = "(job gate; fifopool run echo inner) &"
     outer = 'x=$(fifopool run bash -c "$0"; touch gates/gate); echo $x'

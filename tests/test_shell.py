@@ -89,6 +89,23 @@ def test_errexit_holds_inside_a_job_whose_launch_is_checked(world):
     assert world.bash(script).out == "1\n1\n"
 
 
+@pytest.mark.parametrize("launch", ["fifopool_spawn f; wait $!", "fifopool_run f", "fifopool_run f || exit"])
+def test_an_exit_trap_sees_the_locals_of_a_job_that_errexit_ends(world, launch):
+    job = """f() { local folder=kept; trap 'echo "$folder"' EXIT; false; }"""
+    plain = world.bash(f"set -e; {job}; (f)", status=1).out
+    assert world.bash(f"set -e; {job}; fifopool_open; {launch}", status=1).out == plain
+
+
+@pytest.mark.parametrize("mode", ["+o posix", "-o posix"])
+def test_each_job_can_be_waited_for_long_after_its_end(world, mode):
+    script = f"""
+        set {mode}; f() {{ return "$1"; }}; fifopool_open -j 1
+        for n in {{1..20}}; do fifopool_spawn f "$n"; pids+=("$!"); done
+        for pid in "${{pids[@]}}"; do wait "$pid"; echo $?; done
+    """
+    assert world.bash(script).out.split() == [str(n) for n in range(1, 21)]
+
+
 @pytest.mark.parametrize("harm", ["ulimit -n 253", "exec {_fifopool_pipe}<&-"])
 def test_a_pipe_that_cannot_be_read_is_an_error(world, harm):
     script = f"fifopool_open; fifopool_run true; {harm}; fifopool_spawn touch ran; echo $?; fifopool_wait"

@@ -111,7 +111,8 @@ class Search:
             delay = min(2 * delay, _POLL)
             polling = self._lender or not may_gather
             seconds = delay if polling else _CHECK if line.is_first(place) else _BEHIND
-            our_turn = line.wait(place, min(left, seconds))
+            if our_turn := line.wait(place, min(left, seconds)):
+                row.gather()  # first, as each system call of the check can mean a wait for the GIL
             member.check()
 
     def _borrow(self, row: Row) -> bool:

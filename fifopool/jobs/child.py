@@ -21,6 +21,7 @@ PATIENCE_SECONDS = 10  # with a shortage that no job of ours can relieve
 INTERRUPT_SECONDS = 0.25  # start nothing for this long after a signal has ended a job: ours may be on its way
 SIGNAL_SECONDS = 0.1  # the longest wait on a lock, since a signal that another thread receives does not end it
 _SHORTAGES = (errno.EMFILE, errno.ENFILE, errno.EAGAIN, errno.ENOMEM)
+_reset: list[int] = []  # set by `prepare`
 
 
 def _signals_to_reset() -> tuple[int, ...]:
@@ -36,9 +37,6 @@ def _signals_to_reset() -> tuple[int, ...]:
     usual = {getattr(signals, f"SIG{name}") for name in "HUP INT QUIT TERM USR1 USR2 TSTP TTIN TTOU KILL STOP".split()}
     rare = (n for n in signals.valid_signals() - usual if signals.getsignal(n) != signals.SIG_IGN)
     return (signals.SIGPIPE, signals.SIGXFSZ, *(rare if asks else ()))
-
-
-_RESET = _signals_to_reset()
 
 
 def is_shortage(error: BaseException) -> bool:
@@ -95,7 +93,9 @@ class Child:
         return self.process.wait() if self.process else reap(self.pid)
 
 
-def require_statuses() -> None:
+def prepare() -> None:
+    """Look at this program's signal handlers, before a series of `spawn` calls."""
+    _reset[:] = _signals_to_reset()
     if signals.getsignal(signals.SIGCHLD) == signals.SIG_IGN:
         raise PoolError("cannot run commands: this program ignores SIGCHLD, which discards their exit statuses")
 
@@ -109,7 +109,7 @@ def spawn(program: bytes, argv: list[bytes], env: Mapping[bytes, bytes], fds: Ma
     if not program:
         raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT))
     actions = [(os.POSIX_SPAWN_DUP2, ours, theirs) for theirs, ours in fds.items()]
-    return os.posix_spawnp(program, argv, env, file_actions=actions, setsigdef=_RESET, setsigmask=())
+    return os.posix_spawnp(program, argv, env, file_actions=actions, setsigdef=_reset, setsigmask=())
 
 
 def start_failure(error: OSError | ValueError) -> tuple[int, str]:

@@ -59,7 +59,7 @@ class Launcher:
 
     def __init__(self, client: Client, start: Start, slot_var: str | None) -> None:
         check_variable(slot_var)
-        child.require_statuses()
+        child.prepare()
         self.env = {**os.environb, nesting.POOL_VARIABLE.encode(): os.fsencode(client.member.reference)}
         self._start, self._slot_var = start, slot_var
         self._outer = os.fsencode(nesting.outer_holds())

@@ -3,11 +3,13 @@
 # Each page that bash touches after a fork costs a fault, so this path has few commands and no locals.
 
 # The job has a process of its own, or its `exit`, `exec` or EXIT trap would skip the release.
+# `builtin eval`, unlike plain `eval`, keeps errexit on even if our caller stands in a condition. It must
+# be outside that process: errexit inside an eval drops the job's locals before its EXIT trap runs.
 _fifopool_wrap() {
     _fifopool_signal='' _fifopool_status=0
     trap _fifopool_signal=INT INT
     trap _fifopool_signal=TERM TERM HUP
-    { _fifopool_job "$@"; } & # without the braces, bash 4.4 skips the job's EXIT trap
+    builtin eval '{ _fifopool_job "$@"; } &' # without the braces, bash 4.4 skips the job's EXIT trap
     [[ $_fifopool_signal ]] || wait $! 2>&- || _fifopool_status=$?
     if [[ $_fifopool_signal ]]; then _fifopool_see_out; else _fifopool_give_back; fi
     ((_fifopool_status)) || echo "-1 $_fifopool_tag" >&"$_fifopool_tally"
@@ -25,7 +27,7 @@ _fifopool_job() {
             {_fifopool_tally}>&- {_fifopool_tallied}>&-
     fi
     _fifopool_enter_job "$@"
-    builtin eval '"$@"' # keeps errexit on even if our caller stands in a condition, which plain `eval` does not
+    "$@"
 }
 
 # A function that uses the pool is a nested client, with a session of its own.
@@ -59,17 +61,20 @@ _fifopool_see_out() {
 # The wrapper's exit restarts its launcher's read, which can then beat a Python waiter to the token.
 # Once a waiter has reported that, stay until the token is taken. If it is not, nobody waits any more.
 _fifopool_linger() {
-    for _ in 1 2 3 4 5; do
-        read -r -t 0 -u "$_fifopool_pipe" || return 0
+    local _fifopool_tries=40 # about 15 ms: the waiter may need the GIL first
+    while ((_fifopool_tries--)); do
+        [[ -s $_fifopool_life/jumped ]] && read -r -t 0 -u "$_fifopool_pipe" || return 0
         (:) # lets the waiter run
     done
     true 2>&- >|"$_fifopool_life/jumped" || true
 }
 
-# Each finished job that bash still lists makes every fork dearer. `wait PID` keeps working for these.
+# Each finished job that bash still lists makes every fork dearer. `wait PID` keeps working for those
+# that are reaped here, except in POSIX mode.
 _fifopool_reap() {
     local IFS=' ' pid pids=$_fifopool_pids
     _fifopool_pids=
+    [[ ! -o posix ]] || pids=
     for pid in $pids; do
         if kill -0 "$pid"; then _fifopool_pids+=" $pid"; else wait "$pid" || true; fi
     done 2>/dev/null
