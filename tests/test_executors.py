@@ -9,6 +9,7 @@ import signal
 import subprocess
 import threading
 import time
+import weakref
 from concurrent import futures
 
 import pytest
@@ -340,13 +341,25 @@ def test_both_executors_a_coroutine_and_bash_share_one_limit(world):
     assert (world.peak(), len(world.starts())) == (4, 44)
 
 
-def test_crashes_and_cancelling_together(world):
+@pytest.mark.parametrize("priority", [0, 99])  # the higher one takes back every batch
+def test_crashes_and_cancelling_together(world, priority):
     with ProcessExecutor(world.pool(2)) as executor:
         tasks = [executor.submit(crash_at, n) for n in range(6000)]
         while not tasks[-1].done():
-            executor.schedule(int, priority=0).cancel()
+            executor.schedule(int, priority=priority).cancel()
+            time.sleep(0)  # lets the lanes have the GIL
     assert [n for n, task in enumerate(tasks) if task.exception()] == list(range(499, 6000, 500))
     assert len(notes()) == len(set(notes())) == 6000 - 12
+
+
+def test_cancelled_tasks_do_not_pile_up_behind_others(world, kind):
+    with kind(world.pool(1), paused=True) as executor:
+        kept, cancelled = [], weakref.WeakSet()
+        for n in range(5000):
+            task = executor.schedule(time.monotonic, priority=n % 3)
+            kept.append(task) if n % 100 == 0 else (task.cancel(), cancelled.add(task))
+        assert len(cancelled) <= 2 * len(kept)
+    assert sorted(kept, key=lambda task: task.result()) == sorted(kept, key=lambda task: -task.priority)
 
 
 def test_multiprocessing_objects_work_in_workers(world):

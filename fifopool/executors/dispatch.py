@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import logging
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from time import monotonic, sleep
 
 from ..client.client import Client
@@ -121,19 +121,18 @@ class Dispatcher:
                 self.recall(task.lane)
             return task.lane is not None
 
-    def _drop(self, tasks: Iterable[Task] | None) -> list[Task]:
+    def _drop(self, tasks: list[Task] | None) -> list[Task]:
         with self.lock:
-            if self._batched is not None:
+            if self._batched is not None and (tasks is None or any(task.lane for task in tasks)):
                 self._recall_all()
             found = self._queue.all() if tasks is None else tasks
             dropped = [task for task in found if not (task.lane or task.dropped)]
-            for task in dropped:
-                task.dropped = True
+            self._queue.drop(dropped)
             if self._wanted and self._outdated():
                 self._client.wake()
             return dropped
 
-    def cancel(self, tasks: Iterable[Task] | None = None) -> None:
+    def cancel(self, tasks: list[Task] | None = None) -> None:
         """Cancel those of these tasks, or of all, that have not started."""
         for task in self._drop(tasks):
             task.cancelled_in_queue()

@@ -71,6 +71,7 @@ class TaskQueue:
     def __init__(self) -> None:
         self._levels: dict[float, deque[Task]] = {}
         self._priorities: list[float] = []  # ascending
+        self._until_sweep = 0
 
     def level(self, priority: float) -> deque[Task]:
         try:
@@ -100,6 +101,17 @@ class TaskQueue:
                 break
             batch.append(level.popleft())
         return batch
+
+    def drop(self, tasks: list[Task]) -> None:
+        """Mark queued tasks to be skipped, and sweep such tasks out before they outnumber the rest."""
+        for task in tasks:
+            task.dropped = True
+        self._until_sweep -= len(tasks)
+        if self._until_sweep < 0:
+            kept = [task for task in self.all() if not task.dropped]
+            self._levels, self._priorities, self._until_sweep = {}, [], len(kept)
+            for task in kept:
+                self.level(task.priority).append(task)
 
     def put_back(self, tasks: list[Task]) -> None:
         if tasks:
