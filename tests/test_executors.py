@@ -347,7 +347,7 @@ def test_crashes_and_cancelling_together(world, priority):
         tasks = [executor.submit(crash_at, n) for n in range(6000)]
         while not tasks[-1].done():
             executor.schedule(int, priority=priority).cancel()
-            time.sleep(0)  # lets the lanes have the GIL
+            time.sleep(50e-6)  # lets the lanes have the GIL
     assert [n for n, task in enumerate(tasks) if task.exception()] == list(range(499, 6000, 500))
     assert len(notes()) == len(set(notes())) == 6000 - 12
 
