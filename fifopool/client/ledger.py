@@ -11,7 +11,7 @@ from time import monotonic
 from ..core import kernel, records
 from ..core.life import HAS_LENT
 from ..core.pipe import TOKEN
-from ..core.records import RELEASING, ROW, ROWS
+from ..core.records import CLOSING, RELEASING, ROW, ROWS
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -116,8 +116,13 @@ class Row:
         tokens = self.tokens if tokens is None else tokens
         self._bytes[:8] = _HEAD.pack(0, step, tokens, self.weight, self._bytes[6])
 
+    def note_closing(self) -> None:
+        self._bytes[1] = CLOSING
+
     def note_releasing(self) -> None:
+        """Call this right before the write. Python's exit ends a daemon thread at its next system call."""
         self._bytes[1] = RELEASING
+        self.stamp()
 
     def stamp(self) -> None:
         self._clock[1] = monotonic()

@@ -113,13 +113,16 @@ class Member:
     def give_back(self, row: Row, next_step: int) -> bool:
         """Write a row's tokens to the pipe. Says whether that woke a waiter."""
         tokens = row.tokens
-        row.note_releasing()
-        row.stamp()
+
+        def write() -> None:
+            row.note_releasing()
+            pipe.put(self.pipe, tokens)
+
         try:
-            if self.forked:  # the line's descriptors are the parent's too
-                pipe.put(self.pipe, tokens)
+            if self.forked or not tokens:  # after a fork, the line's descriptors are the parent's too
+                write()
                 return False
-            return tokens > 0 and self.line.put(tokens)
+            return self.line.wakes_waiter(write)
         finally:
             row.note(next_step, 0) if next_step else row.clear()
 
@@ -148,7 +151,7 @@ class Member:
         """False if the hold is left to the keeper, as when a child still has its token."""
         free = False
         try:
-            row.note_releasing()
+            row.note_closing()
             if not claims.borrower(self.life, row.id):
                 if row.lender:
                     claims.end_loan(self.life, row.lender.hold)

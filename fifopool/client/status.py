@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from ..core import books, claims, pipe, procs, records, registry
 from ..core.life import CARRIED, LIMIT, Life
-from ..core.records import HELD, LEFT, RELEASING, WAITING, Hold
+from ..core.records import CLOSING, HELD, LEFT, RELEASING, WAITING, Hold
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ class Status:
             name=life.name,
             limit=None if life.foreign else life.words[LIMIT],
             free=free,
-            holders=[_entry(life, h) for h in holds if h.tokens and h.step in (HELD, RELEASING, LEFT)],
+            holders=[_entry(life, h) for h in holds if h.tokens and h.step in (HELD, CLOSING, RELEASING, LEFT)],
             waiters=[_entry(life, h) for h in holds if h.step == WAITING],
             unaccounted=unaccounted + min(life.words[CARRIED], max(0, life.words[LIMIT])),
             classic=[Process(pid, procs.command(pid)) for pid in classic if pid != os.getpid() or len(classic) == 1],

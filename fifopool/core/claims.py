@@ -38,7 +38,7 @@ def borrow(life: Life, lender: str, hold_id: str) -> bool:
             return False
         end_loan(life, lender)
         os.symlink(hold_id, f"{life.loans}/{lender}")
-        # A lender notes RELEASING and then looks for a loan; we claim and then look at its note.
+        # A lender notes that it is ending, and then looks for a loan; we claim and then look at its note.
         # However the two interleave, at least one sees the other.
         if can_lend(life, lender):
             return True

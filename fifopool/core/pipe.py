@@ -16,6 +16,10 @@ from termios import FIONREAD
 
 from . import kernel
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
 TOKEN = b"\n"
 MAX_LIMIT = 61441  # a default pipe less one page: with more tokens, a write-back could block
 IN_TURN = select.EPOLLIN | select.EPOLLET | 1 << 28  # EPOLLEXCLUSIVE, which some builds do not name
@@ -140,18 +144,18 @@ class Line:
             if place.locked():
                 place.release()
 
-    def put(self, tokens: int) -> bool:
-        """Write tokens back, and say whether that woke a waiter.
+    def wakes_waiter(self, write: Callable[[], None]) -> bool:
+        """Have `write` put tokens back, and say whether that woke a waiter.
 
         An entry at the very end of the kernel's queue fires only if nobody stands before it.
         """
         if (now := time.monotonic()) < self._alone_until:
-            put(self._fd, tokens)
+            write()
             return False
         with self._mutex:
             self._probe.register(self._fd, IN_TURN)
             try:
-                put(self._fd, tokens)
+                write()
                 alone = bool(self._probe.poll(0, 1))
                 self._alone_until = now + _ALONE_SECONDS * alone
                 return not alone

@@ -13,6 +13,7 @@ from .pipe import TOKEN
 # The steps of a hold. Both kinds of record use these letters.
 IDLE = 0  # a ledger's row that is not in use
 WAITING, HELD, BORROWED, RELEASING, LEFT, DONE, MEMBER = b"WHBRLDM"
+CLOSING = ord("C")  # in rows only: the hold lends no more, but has certainly not written its tokens back
 
 # token byte, step, further tokens, weight, detached; since; mark; job's pid; greatest weight ever
 ROW = Struct("BBHH?xdqII")
