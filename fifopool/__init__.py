@@ -2,6 +2,8 @@
 
 __version__ = "0.1.0"
 
+MAIN = __file__.rpartition("/")[0] + "/__main__.py"  # runs the command under `python -IS`
+
 # Imports are most of a short command's time, so each name is loaded when it is first used.
 # For the same reason, modules spell TYPE_CHECKING out instead of importing `typing`.
 _HOMES = {

@@ -15,6 +15,10 @@ class NoSuchPool(PoolError):
     """The pool does not exist, or no longer does."""
 
 
+class Cancelled(Exception):
+    """The caller no longer wants the token."""
+
+
 class WorkerDied(PoolError):
     """A worker process ended without a result."""
 

@@ -10,19 +10,15 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterable
     from subprocess import Popen
-    from typing import Any, Protocol, TypeVar
+    from typing import Any, TypeVar
 
     from .jobs.batch import Batch
     from .jobs.fork import Forks, Worker
 
     T = TypeVar("T")
 
-    class Work(Protocol):
-        def finish(self, error: BaseException | None) -> None:
-            """Wind up as the pool closes, perhaps because of `error`. Raise a failure that nobody has seen."""
 
-
-class Pool(Client):
+class Pool:
     """A concurrency limit, shared with every process of this user that names the same pool.
 
     A name with a limit creates the pool or joins it, and a name alone joins. With no name the
@@ -30,9 +26,9 @@ class Pool(Client):
     """
 
     def __init__(self, name: str | os.PathLike[str] | None = None, limit: int | None = None) -> None:
-        super().__init__(name, limit)
-        self._owner = os.getpid()
-        self._work: dict[Work, None] = {}
+        self._client = client = Client(name, limit)
+        self.name, self.acquire, self.acquire_async = client.name, client.acquire, client.acquire_async
+        self.status, self.resize = client.status, client.resize
         self._forks: Forks | None = None
 
     @classmethod
@@ -41,18 +37,19 @@ class Pool(Client):
         return cls(f"/dev/fd/{fd}")
 
     @property
-    def work(self) -> dict[Work, None]:
-        """What `close` must wind up. A forked child answers for none of its parent's."""
-        if self._owner != os.getpid():
-            self._owner, self._work, self._forks = os.getpid(), {}, None
-        return self._work
+    def limit(self) -> int | None:
+        return self._client.limit
+
+    @property
+    def path(self) -> str:
+        return self._client.path
 
     def fork(self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> Worker[T]:
         """Wait for a token, then call `fn` in a forked child."""
-        if self._forks is None or self._owner != os.getpid():
+        if self._forks is None or self._forks not in self._client.work:
             from .jobs.fork import Forks
 
-            self.work[forks := Forks(self, self._wind_up)] = None
+            self._client.work[forks := Forks(self._client, self._wind_up)] = None
             self._forks = forks
         return self._forks.start(fn, args, kwargs)
 
@@ -67,13 +64,14 @@ class Pool(Client):
         popen: Callable[..., Popen[Any]] | None = None,
         weight: int = 1,
         slot_var: str | None = None,
+        priority: int | None = None,
     ) -> Batch:
         """Run commands, and yield each Job as it ends. A string is a bash line; a sequence is argv."""
         from .jobs.batch import Batch
         from .jobs.runner import Rules
 
-        rules = Rules((1, 2) if capture else (), timeout, retries, weight, slot_var)
-        return Batch(self, commands, rules, ordered, popen)
+        rules = Rules((1, 2) if capture else (), timeout, retries, weight, slot_var, priority)
+        return Batch(self._client, commands, rules, ordered, popen)
 
     def close(self) -> None:
         """Wait for workers and executors, leave the pool, and raise a failure that nobody collected."""
@@ -86,11 +84,11 @@ class Pool(Client):
         try:
             self._wind_up(error)
         finally:
-            super().close()
+            self._client.close()
 
     def _wind_up(self, error: BaseException | None = None) -> None:
         failures: list[BaseException] = []
-        while self._owner == os.getpid() and (pending := list(self._work)):
+        while pending := list(self._client.work):
             try:
                 pending[0].finish(error)
             except KeyboardInterrupt as interrupt:
@@ -99,6 +97,11 @@ class Pool(Client):
                 raise
             except Exception as failure:
                 failures.append(failure)
-            self._work.pop(pending[0], None)
+            self._client.work.pop(pending[0], None)
         if failures and (error is None or (isinstance(error, SystemExit) and not error.code)):
             raise failures[0]
+
+
+def client_of(pool: Pool) -> Client:
+    """For the package's other ways to run jobs on a pool."""
+    return pool._client

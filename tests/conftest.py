@@ -31,7 +31,7 @@ def world(tmp_path, monkeypatch):
             world.open()
             eventually(lambda: set(world.processes()) <= {*world.keepers(), *world.standbys()})
             for pool in world.opened:
-                if not pool.member.closed and pool.member.life.intact() and pool.limit is not None:
+                if not pool._client.closed and pool._client.member.life.intact() and pool.limit is not None:
                     await_whole(pool)
                 pool.close()
             for name in registry.names() if world.pools.is_dir() and not world.pools.is_symlink() else ():

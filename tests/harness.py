@@ -204,7 +204,7 @@ def await_whole(pool):
 
 def after_a_recount(pool):
     """Outlast two of the keeper's rounds, for tests that something does *not* happen."""
-    pool.life.poke()
+    pool._client.life.poke()
     time.sleep(0.7)
     return pool.status()
 

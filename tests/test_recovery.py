@@ -140,7 +140,7 @@ def test_a_waiter_among_busy_threads_is_not_taken_for_a_loss(world):
         for _ in range(3): threading.Thread(target=spin, daemon=True).start()
         with fifopool.Pool("p") as pool:
             for _ in range(5):
-                with pool.acquire(): pool.life.poke(); witness.work(1, 0.01)
+                with pool.acquire(): pool._client.life.poke(); witness.work(1, 0.01)
         os._exit(0)  # Python 3.10 can crash if it shuts down under spinning threads
     """
     env = {"SEATS": "1", "PYTHONPATH": str(ROOT / "tests/programs")}

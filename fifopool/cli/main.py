@@ -7,8 +7,8 @@ import os
 import sys
 
 from .. import __version__
-from ..core.kernel import signals
 from ..errors import BadValue, PoolError
+from ..store.linux import signals
 from . import terminal
 
 TYPE_CHECKING = False
@@ -62,11 +62,10 @@ def _dispatch(arguments: list[str]) -> int:
     elif name in ("-V", "--version"):
         terminal.say(f"fifopool {__version__}")
     elif name in _MODULES:
-        command = __import__(f"fifopool.cli.{_MODULES[name]}", fromlist=["COMMANDS"]).COMMANDS[name]
-        options, words = command.parse(arguments[1:])
-        if not options["help"]:
-            return int(command.run(options, words))
-        terminal.say(command.help())
+        command = __import__(f"fifopool.cli.{_MODULES[name]}", fromlist=["COMMANDS"]).COMMANDS[name](arguments[1:])
+        if not command.help:
+            return int(command.main())
+        terminal.say(command.help_text())
     else:
         what = f"bad command {name!r}: there is no such command" if name else "no command given"
         raise BadValue(f"{what}; see `fifopool --help`")
@@ -82,7 +81,7 @@ def _undo_python() -> None:
         signals.signal(signals.SIGINT, signals.SIG_DFL)
     signals.signal(signals.SIGCHLD, signals.SIG_DFL)
     if "LC_CTYPE" in os.environ:  # Python sets it when the locale is C
-        from ..core import procs
+        from ..store import procs
 
         if b"\0LC_CTYPE=" not in b"\0" + procs.read(os.getpid(), "environ"):
             del os.environ["LC_CTYPE"]

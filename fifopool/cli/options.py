@@ -1,4 +1,7 @@
-"""Options and `--help`. Importing argparse would add half to the time of `fifopool run`."""
+"""Options and `--help`. Importing argparse would add half to the time of `fifopool run`.
+
+A command is a class. Its attributes declare its options, and on an instance they are the values, with their types.
+"""
 
 from __future__ import annotations
 
@@ -7,7 +10,11 @@ from ..errors import BadValue
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
-    from typing import Any
+    from typing import Any, ClassVar, TypeVar
+
+    T = TypeVar("T")
+
+_UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 
 
 def integer(text: str) -> int:
@@ -17,83 +24,95 @@ def integer(text: str) -> int:
 
 
 def seconds(text: str) -> float:
-    if not (text.isascii() and text.replace(".", "", 1).isdigit()):
-        raise ValueError("it must be a number of seconds, such as 30 or 0.5")
-    return float(text)
+    number = text[:-1] if text[-1:] in _UNITS else text
+    if not (number.isascii() and number.replace(".", "", 1).isdigit()):
+        raise ValueError("it must be seconds, such as 30 or 0.5, or a duration such as 90s, 30m, 2h or 1d")
+    return float(number) * _UNITS.get(text[-1], 1)
 
 
 class Option:
-    """`spelling` is as in the help: "-j, --jobs LIMIT". The value goes by the long name."""
+    """`spelling` is as in the help: "-j, --jobs LIMIT". `once` is the advice for an option that may not repeat."""
 
-    def __init__(self, spelling: str, text: str, convert: Callable[[str], Any] = str, default: Any = None) -> None:
-        self.spelling, self.text, self.convert, self.default = spelling, text, convert, default
+    def __init__(self, spelling: str, text: str, convert: Callable[[str], Any], default: Any, once: str = "") -> None:
+        self.spelling, self.text, self.convert, self.default, self.once = spelling, text, convert, default, once
         words = spelling.replace(",", "").split()
         self.names = [word for word in words if word.startswith("-")]
-        self.takes_value = len(words) > len(self.names)
-        self.key = self.names[-1][2:].replace("-", "_")
+        self.value_name = " ".join(words[len(self.names) :])
 
 
-POOL = Option("-p, --pool NAME", "the pool to join; with -j, to create or join")
-JOBS = Option("-j, --jobs LIMIT", "the pool's limit", integer)
-WEIGHT = Option("--weight N", "tokens that a job takes (default 1)", integer, 1)
-SLOT_VAR = Option("--slot-var VAR", "set VAR to the job's slot numbers, comma-separated")
-TIMEOUT = Option("--timeout SECS", "end a job and its descendants after this long", seconds)
-HELP = Option("-h, --help", "show this help")
+def _declare(*fields: Any) -> Any:
+    return Option(*fields)
+
+
+def flag(spelling: str, text: str) -> bool:
+    return _declare(spelling, text, bool, False)  # type: ignore[no-any-return]
+
+
+def option(spelling: str, text: str, convert: Callable[[str], T], default: T) -> T:
+    return _declare(spelling, text, convert, default)  # type: ignore[no-any-return]
+
+
+def optional(spelling: str, text: str, convert: Callable[[str], T], once: str = "") -> T | None:
+    return _declare(spelling, text, convert, None, once)  # type: ignore[no-any-return]
 
 
 class Command:
-    """`words` is how many arguments it takes, or None for a command to run, which ends the options."""
+    usage: ClassVar[str]
+    about: ClassVar[str]  # for --help and the man page; it ends with "examples:"
+    counts: ClassVar[range | None] = None  # of its arguments; None for a command to run, which ends the options
+    instead: ClassVar[dict[str, str]] = {}  # for options of other tools, what to write here
 
-    def __init__(
-        self,
-        usage: str,
-        text: str,
-        options: list[Option],
-        words: range | None,
-        run: Callable[[dict[str, Any], list[str]], int],
-    ) -> None:
-        self.usage, self.text, self.options, self.words, self.run = usage, text, [*options, HELP], words, run
+    help = flag("-h, --help", "show this help")
 
-    def help(self) -> str:
-        about, _, examples = self.text.strip("\n").partition("\n\nexamples:")
-        rows = "\n".join(f"  {option.spelling:<21} {option.text}" for option in self.options)
-        return f"usage: fifopool {self.usage}\n\n{about}\n\noptions:\n{rows}\n\nexamples:{examples}"
+    @classmethod
+    def options(cls) -> dict[str, Option]:
+        """By attribute, in the order of the help."""
+        classes = [*reversed(cls.__mro__[: cls.__mro__.index(Command)]), Command]
+        return {key: value for each in classes for key, value in vars(each).items() if isinstance(value, Option)}
 
-    def parse(self, arguments: list[str]) -> tuple[dict[str, Any], list[str]]:
-        by_name = {name: option for option in self.options for name in option.names}
-        values = {option.key: option.default for option in self.options}
+    @classmethod
+    def help_text(cls) -> str:
+        about, _, examples = cls.about.strip("\n").partition("\n\nexamples:")
+        rows = "\n".join(f"  {each.spelling:<21} {each.text}" for each in cls.options().values())
+        return f"usage: fifopool {cls.usage}\n\n{about}\n\noptions:\n{rows}\n\nexamples:{examples}"
+
+    def __init__(self, arguments: list[str]) -> None:
+        options = self.options()
+        keys = {name: key for key, each in options.items() for name in each.names}
+        values = vars(self)
+        values.update((key, each.default) for key, each in options.items())
         hint = f"see `fifopool {self.usage.split()[0]} --help`"
-        words: list[str] = []
+        self.words: list[str] = []
         rest = arguments[::-1]
-        while rest:
-            word = rest.pop()
-            if word == "--":
-                break
-            if not word.startswith("-") or word == "-" or (self.words and word[1:].isdigit()):
-                words.append(word)
-                if self.words is None:
+        while rest and (word := rest.pop()) != "--":
+            if not word.startswith("-") or word == "-" or (self.counts and word[1:].isdigit()):
+                self.words.append(word)
+                if self.counts is None:
                     break
                 continue
             name, equals, attached = word.partition("=") if word[1] == "-" else (word[:2], "", word[2:])
-            option = by_name.get(name)
-            if option is None:
-                raise BadValue(f"bad option {name}: there is no such option; {hint}")
-            if not option.takes_value:
+            if name not in keys:
+                raise BadValue(f"bad option {name}: there is no such option; {self.instead.get(name, hint)}")
+            key, found = keys[name], options[keys[name]]
+            if not found.value_name:
                 if equals:
                     raise BadValue(f"bad option {word}: {name} takes no value")
-                values[option.key] = True
+                values[key] = True
                 rest += [f"-{attached}"] if attached else []
                 continue
             if not (equals or attached or rest):
                 raise BadValue(f"bad option {name}: it needs a value; {hint}")
-            if option.key == "arg_file" and values[option.key]:
-                raise BadValue(f"bad option {name}: there can be only one list; write cat A B | fifopool map")
+            if found.once and values[key] is not None:
+                raise BadValue(f"bad option {name}: it is given twice; {found.once}")
             text = attached if equals or attached else rest.pop()
             try:
-                values[option.key] = option.convert(text)
+                values[key] = found.convert(text)
             except ValueError as why:
                 raise BadValue(f"bad value {text!r} for {name}: {why}") from None
-        words += rest[::-1]
-        if self.words is not None and len(words) not in self.words and not values["help"]:
+        self.words += rest[::-1]
+        if self.counts is not None and len(self.words) not in self.counts and not self.help:
             raise BadValue(f"wrong number of arguments: the usage is `fifopool {self.usage}`")
-        return values, words
+
+    def main(self) -> int:
+        """Carry the command out, and return its exit status."""
+        raise NotImplementedError

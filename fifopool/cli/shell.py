@@ -6,17 +6,13 @@ import os
 import sys
 
 from ..client.client import Client
-from ..client.search import Cancelled
-from ..core import books, kernel, procs, records
+from ..core import books, records
 from ..core.life import Life
-from ..errors import BadValue, PoolError
+from ..errors import BadValue, Cancelled, PoolError
 from ..jobs.launch import check_variable
-from .options import JOBS, SLOT_VAR, WEIGHT, Command
+from ..store import linux, procs
+from .shared import RunsJobs
 from .terminal import say
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
 
 
 def _make_session(life: Life, record: str) -> None:
@@ -36,7 +32,7 @@ def _open(client: Client, pid: int) -> None:
     record = records.add_member(life, pid)
     with open(f"{life.holds}/{record}", "rb") as file:
         try:
-            kernel.has_writer(file.fileno())
+            linux.has_writer(file.fileno())
         except OSError:
             raise PoolError(
                 f"cannot use {life.path}: it has no file leases; set FIFOPOOL_DIR to a local folder"
@@ -50,31 +46,36 @@ def _open(client: Client, pid: int) -> None:
     say("\n".join((sys.executable, life.path, str(pipe), record, "1" if client.lender() else "", reference, ".")))
 
 
-def _grant(client: Client, options: dict[str, Any], pid: int, record: str) -> None:
-    check_variable(options["slot_var"])
+def _grant(client: Client, options: RunsJobs, pid: int, record: str) -> None:
+    check_variable(options.slot_var)
     try:
-        token = client.acquire_for_job(options["weight"], client.lender(), None, lambda: not procs.alive(pid))
+        token = client.acquire_for_job(options.weight, client.lender(), None, lambda: not procs.alive(pid))
     except Cancelled:
         return
-    slots = ",".join(map(str, token.slots)) if options["slot_var"] else "-"
+    slots = ",".join(map(str, token.slots)) if options.slot_var else "-"
     say(f"{slots}\n{token.pass_to(record)[procs.HOLDS_VARIABLE]}")
 
 
-def _shell(options: dict[str, Any], words: list[str]) -> int:
-    action, pid, *rest = words
-    if action == "open":
-        if len(rest) > 1:
-            raise BadValue("wrong number of arguments: the usage is `fifopool_open [-j LIMIT] [NAME]`")
-        if (most := os.sysconf("SC_OPEN_MAX")) <= books.BASH_READS_ON:
-            raise PoolError(f"cannot open a pool: `ulimit -n` is {most}, and the helper needs 256")
-        _open(Client(rest[0] if rest else None, options["jobs"]), int(pid))
+class ShellCommand(RunsJobs):
+    usage = "shell-path"
+    about = ""
+    counts = range(2, 99)
+
+    def main(self) -> int:
+        action, pid, *rest = self.words
+        if action == "open":
+            if len(rest) > 1:
+                raise BadValue("wrong number of arguments: the usage is `fifopool_open [-j LIMIT] [NAME]`")
+            if (most := os.sysconf("SC_OPEN_MAX")) <= books.BASH_READS_ON:
+                raise PoolError(f"cannot open a pool: `ulimit -n` is {most}, and the helper needs 256")
+            _open(Client(rest[0] if rest else None, self.jobs), int(pid))
+            return 0
+        client = Client(rest[0])  # which also starts the keeper if it is missing, and fails if the pool is gone
+        if action == "grant":
+            _grant(client, self, int(pid), rest[1])
+        elif action == "session":
+            _make_session(client.life, rest[1])
         return 0
-    client = Client(rest[0])  # which also starts the keeper if it is missing, and fails if the pool is gone
-    if action == "grant":
-        _grant(client, options, int(pid), rest[1])
-    elif action == "session":
-        _make_session(client.life, rest[1])
-    return 0
 
 
-COMMANDS = {"_shell": Command("shell-path", "", [JOBS, WEIGHT, SLOT_VAR], range(2, 99), _shell)}
+COMMANDS = {"_shell": ShellCommand}

@@ -7,13 +7,12 @@ import os
 import re
 import time
 from dataclasses import asdict
-from typing import Any
 
 from ..client.status import Status
 from ..core import registry
 from ..errors import NoSuchPool
 from . import terminal
-from .options import Command, Option
+from .options import Command, flag
 
 
 def _look(name: str) -> Status:
@@ -80,45 +79,45 @@ def _table(pools: list[Status], width: int | None) -> list[str]:
     return lines + [terminal.clip(note, width) if width else note for note in notes]
 
 
-def _status(options: dict[str, Any], words: list[str]) -> int:
-    watch, on_screen = options["watch"], os.isatty(1) and not options["json"]
-    while True:
-        columns, rows = terminal.size(1)
-        try:
-            pools = [_look(words[0])] if words else _look_at_all()
-        except NoSuchPool:
-            if not watch:
-                raise
-            lines = ["null" if options["json"] else "no such pool at the moment"]
-        else:
-            if options["json"]:
-                lines = [json.dumps(asdict(pools[0]) if words else [asdict(pool) for pool in pools])]
-            else:
-                lines = _table(pools, columns - 1 if on_screen else None)
-        if watch and on_screen:
-            if len(lines) >= rows:
-                lines[rows - 2 :] = [f"... and {len(lines) - rows + 2} more"]
-            terminal.say("\x1b[H" + "\x1b[K\n".join(lines) + "\x1b[J")
-        else:
-            terminal.say("\n".join(lines) + "\n" * bool(watch and not options["json"]))
-        if not watch:
-            return 0
-        time.sleep(1)
-
-
-COMMANDS = {
-    "status": Command(
-        "status [NAME] [--json] [--watch]",
-        """
+class StatusCommand(Command):
+    usage = "status [NAME] [--json] [--watch]"
+    about = """
 Show a pool, or all named pools, with the jobs that hold or wait for tokens.
 UNACCOUNTED tokens are out with no record: classic scripts hold them, or they are lost and will be recounted.
 
 examples:
   fifopool status
   fifopool status db --json | jq .free
-""",
-        [Option("--json", "one line of JSON"), Option("-w, --watch", "show it again every second")],
-        range(2),
-        _status,
-    )
-}
+"""
+    counts = range(2)
+
+    json = flag("--json", "one line of JSON")
+    watch = flag("-w, --watch", "show it again every second")
+
+    def main(self) -> int:
+        watch, on_screen = self.watch, os.isatty(1) and not self.json
+        while True:
+            columns, rows = terminal.size(1)
+            try:
+                pools = [_look(self.words[0])] if self.words else _look_at_all()
+            except NoSuchPool:
+                if not watch:
+                    raise
+                lines = ["null" if self.json else "no such pool at the moment"]
+            else:
+                if self.json:
+                    lines = [json.dumps(asdict(pools[0]) if self.words else [asdict(pool) for pool in pools])]
+                else:
+                    lines = _table(pools, columns - 1 if on_screen else None)
+            if watch and on_screen:
+                if len(lines) >= rows:
+                    lines[rows - 2 :] = [f"... and {len(lines) - rows + 2} more"]
+                terminal.say("\x1b[H" + "\x1b[K\n".join(lines) + "\x1b[J")
+            else:
+                terminal.say("\n".join(lines) + "\n" * bool(watch and not self.json))
+            if not watch:
+                return 0
+            time.sleep(1)
+
+
+COMMANDS = {"status": StatusCommand}

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 
-from ..core.kernel import signals
+from ..store.linux import signals
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -70,7 +70,7 @@ def complain(text: str) -> None:
 
 
 def say(text: str) -> None:
-    from ..core.kernel import write_all
+    from ..store.linux import write_all
 
     write_all(1, os.fsencode(f"{text}\n"))
 

@@ -8,7 +8,7 @@ import weakref
 from collections.abc import Generator
 from typing import TYPE_CHECKING, Any
 
-from .search import Cancelled
+from ..errors import Cancelled
 from .token import Token
 
 if TYPE_CHECKING:

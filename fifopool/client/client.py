@@ -16,12 +16,16 @@ from .token import JobToken, Token
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
-    from typing import NoReturn
+    from typing import NoReturn, Protocol
 
     from .aio import Acquisition
     from .ledger import Row
     from .nesting import Lender
     from .status import Status
+
+    class Work(Protocol):
+        def finish(self, error: BaseException | None) -> None:
+            """Wind up as the pool closes, perhaps because of `error`. Raise a failure that nobody has seen."""
 
 
 def _reference(life: Life, given: str | None) -> str:
@@ -44,6 +48,8 @@ class Client:
             raise BadValue(f"bad pool name {name!r}: it must be text; for a private pool, write Pool(limit=N)")
         life = registry.join(given, limit)
         self.name, self.given = life.name, given
+        self._owner = os.getpid()
+        self._work: dict[Work, None] = {}
         try:
             self._member = Member(life, _reference(life, given))
         except OSError as error:
@@ -55,6 +61,17 @@ class Client:
         if self._member.forked and not self._member.closed:
             self._member = self._member.successor()
         return self._member
+
+    @property
+    def closed(self) -> bool:
+        return self._member.closed
+
+    @property
+    def work(self) -> dict[Work, None]:
+        """What must be wound up before the pool closes. A forked child answers for none of its parent's."""
+        if self._owner != os.getpid():
+            self._owner, self._work = os.getpid(), {}
+        return self._work
 
     @property
     def life(self) -> Life:
@@ -71,7 +88,7 @@ class Client:
     @property
     def limit(self) -> int | None:
         """The present limit, or None for a script's own pipe."""
-        life = self.life
+        life = self._member.life if not self.closed else self.life
         return None if life.foreign else life.words[LIMIT]
 
     def acquire(self, weight: int = 1, timeout: float | None = None) -> Token:
@@ -102,6 +119,7 @@ class Client:
         lender: Lender | None,
         timeout: float | None = None,
         cancelled: Callable[[], object] | None = None,
+        priority: int | None = None,
     ) -> JobToken:
         """Raises Cancelled once `cancelled()` is true. Call `wake` after making it so."""
         token = JobToken()

@@ -8,10 +8,11 @@ from _struct import Struct
 from os import readv, write
 from time import monotonic
 
-from ..core import kernel, records
+from ..core import records
 from ..core.life import HAS_LENT
-from ..core.pipe import TOKEN
 from ..core.records import CLOSING, RELEASING, ROW, ROWS
+from ..store import linux
+from ..store.pipe import TOKEN
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -150,7 +151,7 @@ class Ledger:
         path = f"{member.life.holds}/{name}"
         fd = os.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600)
         try:
-            kernel.write_all(fd, bytes(ROWS * ROW.size))  # a hole would mean SIGBUS on a full disk
+            linux.write_all(fd, bytes(ROWS * ROW.size))  # a hole would mean SIGBUS on a full disk
             self._memory = mmap.mmap(fd, ROWS * ROW.size)
         except OSError as error:
             os.unlink(path)

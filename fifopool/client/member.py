@@ -6,13 +6,14 @@ import os
 from _thread import RLock
 from time import monotonic
 
-from ..core import claims, kernel, pipe, records, standby
+from ..core import claims, records, standby
 from ..core.life import ENDED, GATE, MEMBER_MARK, Life
 from ..errors import PoolError
+from ..store import linux, pipe
 from .ledger import Ledger, Row
 from .nesting import thread_jobs
+from .token import TURN_SECONDS
 
-TURN_SECONDS = 0.001  # how long a client may go on reusing a token for brief holds while others wait
 _CHECK_SECONDS = 0.02
 
 members: set[Member] = set()
@@ -41,8 +42,8 @@ class Member:
 
     def successor(self) -> Member:
         """The member for a forked child, which shares no row and no lock with its parent."""
-        state = kernel.reopen(self.life.state, os.O_RDWR)
-        kernel.mark(state, MEMBER_MARK)
+        state = linux.reopen(self.life.state, os.O_RDWR)
+        linux.mark(state, MEMBER_MARK)
         return Member(Life(self.life.path, state, os.dup(self.life.anchor)), self.reference)
 
     def check(self) -> None:
@@ -99,9 +100,9 @@ class Member:
 
     def _add_ledger(self) -> None:
         if not self._ledgers:
-            owner = kernel.reopen(self.life.state, os.O_RDWR)
+            owner = linux.reopen(self.life.state, os.O_RDWR)
             self.private.add(owner)
-            kernel.mark(owner, self._key)
+            linux.mark(owner, self._key)
         self._ledgers.append(Ledger(self, f"p{os.getpid()}-{self._key:x}-{len(self._ledgers)}"))
 
     def slot_table(self) -> int:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from _thread import get_ident
 
-from ..core.procs import HOLDS_VARIABLE
+from ..store.procs import HOLDS_VARIABLE
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -51,3 +51,13 @@ def lender(life: str) -> Lender | None:
             found, outer = Lender(*fields[1:]), found
             found.outer = outer
     return found
+
+
+def enter_job(env: dict[str, str]) -> None:
+    """Make this process a job, whose uses of the pool borrow its token."""
+    for name in env:
+        os.environ[name] = env[name]
+    from .member import members
+
+    for member in members:
+        member.trusted_until = 0.0

@@ -6,10 +6,11 @@ import os
 from _thread import allocate_lock
 from time import monotonic
 
-from ..core import claims, kernel
+from ..core import claims
 from ..core.life import FIRST, GATE, LIMIT, TURNSTILE_MARKS
 from ..core.records import BORROWED, HELD, WAITING
-from ..errors import BadValue, whole_number
+from ..errors import BadValue, Cancelled, whole_number
+from ..store import linux
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -22,10 +23,6 @@ if TYPE_CHECKING:
 _POLL = 0.01  # a loan, the turnstile and the gate send no wake-up
 _CHECK = 0.1  # for a removed pool or a missing keeper
 _BEHIND = 2.0  # the first in line does the checking
-
-
-class Cancelled(Exception):
-    """The caller no longer wants the token."""
 
 
 def check_weight(member: Member, weight: int, lender: Lender | None) -> None:
@@ -136,11 +133,11 @@ class Search:
         if self._weight == 1:
             return True
         if self._turnstile < 0:
-            self._turnstile = kernel.reopen(self._member.life.state, os.O_RDONLY)
+            self._turnstile = linux.reopen(self._member.life.state, os.O_RDONLY)
             self._member.private.add(self._turnstile)
             self._ticket = int(monotonic() * 1e6) << 12 | int.from_bytes(os.urandom(2), "big") >> 4
-            kernel.mark(self._turnstile, TURNSTILE_MARKS + self._ticket)
-        return not kernel.find_mark(self._turnstile, TURNSTILE_MARKS, self._ticket)
+            linux.mark(self._turnstile, TURNSTILE_MARKS + self._ticket)
+        return not linux.find_mark(self._turnstile, TURNSTILE_MARKS, self._ticket)
 
     def _leave_turnstile(self) -> None:
         if self._turnstile >= 0:

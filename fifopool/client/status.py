@@ -5,9 +5,10 @@ from __future__ import annotations
 import os
 from dataclasses import dataclass
 
-from ..core import books, claims, pipe, procs, records, registry
+from ..core import books, claims, records, registry
 from ..core.life import CARRIED, LIMIT, Life
 from ..core.records import CLOSING, HELD, LEFT, RELEASING, WAITING, Hold
+from ..store import pipe, procs
 
 
 @dataclass(frozen=True)

@@ -5,13 +5,16 @@ from __future__ import annotations
 import os
 import time
 
-from ..core import claims, kernel
+from ..core import claims
 from ..errors import PoolError
+from ..store import linux
 from . import nesting
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from .ledger import Row
+
+TURN_SECONDS = 0.001  # how long a client may go on reusing a token for brief holds while others wait
 
 
 class Token:
@@ -61,6 +64,10 @@ class Token:
         return slots
 
     @property
+    def labels(self) -> tuple[str, ...]:
+        return tuple(map(str, self.slots))
+
+    @property
     def env(self) -> dict[str, str]:
         """Variables that let a child process borrow this token when it uses the pool."""
         return nesting.environment(self._held().member.reference, self.entry())
@@ -94,11 +101,11 @@ class JobToken(Token):
                 fd = os.open(f"{row.member.life.path}/state", os.O_RDWR if wakes_keeper else os.O_RDONLY)
             except FileNotFoundError:
                 raise row.member.life.gone() from None
-        kernel.mark(fd, row.identify())
+        linux.mark(fd, row.identify())
         return fd
 
     def unguard(self, fd: int) -> None:
-        kernel.unmark(fd, self._held().identify())
+        linux.unmark(fd, self._held().identify())
 
     def note_pid(self, pid: int) -> None:
         self._held().note_pid(pid)

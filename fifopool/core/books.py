@@ -11,7 +11,8 @@ from __future__ import annotations
 import os
 import time
 
-from . import claims, pipe, procs, records
+from ..store import pipe, procs
+from . import claims, records
 from .life import CARRIED, LIMIT, MINTED, Life
 from .records import IDLE, LEFT, MEMBER, RELEASING, WAITING, Hold
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import os
 
-from . import kernel
+from ..store import linux
 from .life import PREFIX, Life
 
 _LIFE_SPAN = 1 << 16
@@ -31,8 +31,8 @@ def publish(fd: int, life: Life, tokens: int) -> None:
     place = _life_place(life)
     tokens = min(max(0, tokens), _LIFE_SPAN - 1)
     if tokens:
-        kernel.mark(fd, place, tokens)
-    kernel.unmark(fd, place + tokens, _LIFE_SPAN - tokens)
+        linux.mark(fd, place, tokens)
+    linux.unmark(fd, place + tokens, _LIFE_SPAN - tokens)
 
 
 def from_others(fd: int, life: Life, unused: Life | None = None) -> int:
@@ -40,7 +40,7 @@ def from_others(fd: int, life: Life, unused: Life | None = None) -> int:
     ignored = _life_place(unused) if unused else -1
 
     def marked(start: int, end: int) -> int:
-        found = kernel.find_mark(fd, start, end - start) if start < end else None
+        found = linux.find_mark(fd, start, end - start) if start < end else None
         return found[1] * (found[0] != ignored) + marked(start, found[0]) + marked(sum(found), end) if found else 0
 
     place = _pool_place(life)

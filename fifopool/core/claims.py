@@ -7,15 +7,16 @@ from __future__ import annotations
 
 import os
 
-from . import kernel, records
+from ..store import linux
+from . import records
 from .life import HAS_LENT, LIMIT, MINTED, Life
 
 _SLOT_BYTES = 64
 _NO_CLAIM = b" " * (_SLOT_BYTES - 1) + b"\n"
 
 
-def locked(life: Life) -> kernel.Locked:
-    return kernel.Locked(life.loans)
+def locked(life: Life) -> linux.Locked:
+    return linux.Locked(life.loans)
 
 
 def borrower(life: Life, lender: str) -> records.Hold | None:

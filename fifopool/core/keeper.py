@@ -9,7 +9,8 @@ import os
 import select
 import time
 
-from . import books, carry, kernel, pipe, procs, standby
+from ..store import linux, pipe, procs
+from . import books, carry, standby
 from .life import CARRIED, CLASSIC_PIPE, ENDED, GATE, LASTING, MEMBER_MARK, MINTED, TURNSTILE_MARKS, Life
 from .watch import Watch
 
@@ -37,7 +38,7 @@ class Keeper:
         self._standby = -1
         self._standby_pid = standby_pid
         try:
-            self._standby = kernel.pidfd(standby_pid)
+            self._standby = linux.pidfd(standby_pid)
             self._poll.register(self._standby, select.EPOLLIN)
         except ProcessLookupError:
             pass
@@ -100,7 +101,7 @@ class Keeper:
             return
         finally:
             os.close(theirs)
-        self._lifeline, self._standby = ours, kernel.pidfd(self._standby_pid)
+        self._lifeline, self._standby = ours, linux.pidfd(self._standby_pid)
         self._poll.register(self._standby, select.EPOLLIN)
 
     def _tend(self, quiet: bool) -> bool:
@@ -117,7 +118,7 @@ class Keeper:
             if sweep.lost_wakeup or (quiet and sweep.waiters):
                 self._wake_next()
             now = time.monotonic()
-            if life.words[LASTING] or sweep.kept or kernel.find_mark(life.state, MEMBER_MARK):
+            if life.words[LASTING] or sweep.kept or linux.find_mark(life.state, MEMBER_MARK):
                 self._used_at = now
             elif now - self._used_at >= (_LINGER if life.name or life.foreign else 0):
                 if not self._classic_present():
@@ -192,7 +193,7 @@ class Keeper:
     def _may_have_jobs(self) -> bool:
         """The records are deleted, so go by who still has one open, or a lock, or the classic pipe."""
         life = self._life
-        if kernel.find_mark(life.state, MEMBER_MARK + 1, TURNSTILE_MARKS - 1):
+        if linux.find_mark(life.state, MEMBER_MARK + 1, TURNSTILE_MARKS - 1):
             return True
         return self._has_opener(f"{life.id}/holds/b", f"{life.id}/{CLASSIC_PIPE}")
 

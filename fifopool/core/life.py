@@ -10,7 +10,7 @@ import mmap
 import os
 
 from ..errors import NoSuchPool, PoolError
-from . import kernel, pipe
+from ..store import linux, pipe
 
 FORMAT = 1
 PREFIX = "life-"
@@ -109,9 +109,9 @@ class Life:
             discard(path)
             raise
 
-    def locked(self) -> kernel.Locked:
+    def locked(self) -> linux.Locked:
         """The lock under which anyone joins, ends the pool or changes its numbers."""
-        return kernel.Locked(self.folder)
+        return linux.Locked(self.folder)
 
     def intact(self) -> bool:
         parts = ("state", "holds") if self.foreign else ("state", "holds", "pipe")
@@ -134,7 +134,7 @@ class Life:
 
     def poke(self) -> None:
         """Make the keeper look now: it wakes whenever a file here is closed after writing."""
-        os.close(kernel.reopen(self.state, os.O_WRONLY))
+        os.close(linux.reopen(self.state, os.O_WRONLY))
 
     def report_jump(self) -> None:
         """Have the helper's jobs stay until the token that they gave back is taken."""

@@ -6,9 +6,9 @@ import os
 import time
 from _struct import Struct
 
-from . import kernel, procs
+from ..store import linux, procs
+from ..store.pipe import TOKEN
 from .life import Life
-from .pipe import TOKEN
 
 # The steps of a hold. Both kinds of record use these letters.
 IDLE = 0  # a ledger's row that is not in use
@@ -140,7 +140,7 @@ def inspect(life: Life, name: str) -> tuple[bool, list[Hold]]:
     """Whether a record is still open to its owner, and what it says. If not, that is the last word."""
     fd = os.open(f"{life.holds}/{name}", os.O_RDONLY)
     try:
-        owned = bool(kernel.find_mark(life.state, ledger_mark(name))) if is_ledger(name) else kernel.has_writer(fd)
+        owned = bool(linux.find_mark(life.state, ledger_mark(name))) if is_ledger(name) else linux.has_writer(fd)
         return owned, parse(name, fd)
     finally:
         os.close(fd)
@@ -161,7 +161,7 @@ def erase(life: Life, hold: Hold) -> None:
 
 def job_alive(life: Life, hold: Hold) -> bool:
     """Whether a hold's job still runs, whatever became of its launcher."""
-    if hold.mark and kernel.find_mark(life.state, hold.mark):
+    if hold.mark and linux.find_mark(life.state, hold.mark):
         return True
     if hold.pid:  # for jobs that close what they inherit, as ssh and sudo do
         return procs.alive(hold.pid)

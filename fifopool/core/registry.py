@@ -7,7 +7,8 @@ import stat
 import time
 
 from ..errors import BadValue, NoSuchPool, PoolError, whole_number
-from . import books, carry, kernel, pipe, procs, records, standby
+from ..store import linux, pipe, procs
+from . import books, carry, records, standby
 from . import life as lives
 from .life import BOOT, CARRIED, CLASSIC_PIPE, FIRST, LASTING, LIMIT, MEMBER_MARK, NAMESPACE, UNKNOWN, Life
 
@@ -54,7 +55,7 @@ def classic_users(life: Life) -> list[int]:
 
 
 def _in_use(life: Life, apart_from: int = 0) -> bool:
-    if kernel.find_mark(life.state, MEMBER_MARK):
+    if linux.find_mark(life.state, MEMBER_MARK):
         return True
     for name in records.names(life):
         owned, holds = records.inspect(life, name)
@@ -131,7 +132,7 @@ def _enrol(life: Life, limit: int | None) -> None:
             f"cannot join {life.label} with limit {limit}: its limit is {present}{made}; "
             "leave the limit out, or use `fifopool resize`"
         )
-    kernel.mark(life.state, MEMBER_MARK)
+    linux.mark(life.state, MEMBER_MARK)
     standby.ensure_keeper(life)
 
 
@@ -141,7 +142,7 @@ def _join(folder: str, limit: int | None, anchor: int = -1, only: str | None = N
     while True:
         try:
             _own_folder(folder, create=limit is not None and not only)
-            with kernel.Locked(folder):
+            with linux.Locked(folder):
                 life = _current(folder)
                 try:
                     if life and not only:

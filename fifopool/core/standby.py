@@ -11,8 +11,9 @@ import os
 import sys
 
 from ..errors import PoolError
-from . import carry, kernel, procs
-from .kernel import signals
+from ..store import linux, procs
+from ..store.linux import signals
+from . import carry
 from .life import MINTED, Life
 
 # The descriptors that the standby and the keeper inherit. The keeper writes a line to the last when
@@ -74,8 +75,8 @@ def ensure_keeper(life: Life) -> None:
         return
     fds = [lock]
     try:
-        fds.append(kernel.reopen(life.state, os.O_RDWR))
-        fds.append(kernel.reopen(life.anchor, os.O_PATH if life.foreign else os.O_RDWR | os.O_NONBLOCK))
+        fds.append(linux.reopen(life.state, os.O_RDWR))
+        fds.append(linux.reopen(life.anchor, os.O_PATH if life.foreign else os.O_RDWR | os.O_NONBLOCK))
         fds.append(root := os.open("/", os.O_RDONLY))
         fds.append(os.open(os.devnull, os.O_RDONLY))
         carry.publish(root, life, life.words[MINTED])

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from _struct import Struct
 
-from . import kernel
+from ..store import linux
 from .life import Life
 
 _CLOSE_WRITE, _CLOSE_NOWRITE, _OPEN = 0x8, 0x10, 0x20
@@ -25,9 +25,9 @@ class Watch:
             os.path.dirname(life.classic_pipe): _OPEN | _CLOSE_WRITE | _CLOSE_NOWRITE,
         }
         try:
-            fd = kernel.libc("inotify_init1", os.O_NONBLOCK | os.O_CLOEXEC)
+            fd = linux.libc("inotify_init1", os.O_NONBLOCK | os.O_CLOEXEC)
             for path, mask in masks.items():
-                kernel.libc("inotify_add_watch", fd, os.fsencode(path), mask)
+                linux.libc("inotify_add_watch", fd, os.fsencode(path), mask)
         except OSError:
             return
         self.fd = fd

@@ -9,17 +9,15 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
 from concurrent.futures import Executor, Future
 from queue import Empty, SimpleQueue
 from time import monotonic
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 from ..errors import BadValue, time_limit, whole_number
 from ..jobs.child import SIGNAL_SECONDS
+from ..pool import Pool, client_of
 from .dispatch import Dispatcher
 from .lane import Lane
 from .mapping import Feed, Results
 from .tasks import DEFAULT_PRIORITY, TaskFuture
-
-if TYPE_CHECKING:
-    from ..pool import Pool
 
 T = TypeVar("T")
 
@@ -36,20 +34,21 @@ class PoolExecutor(Executor):
         *,
         paused: bool = False,
     ) -> None:
-        if not hasattr(pool, "acquire_for_job"):
+        if not isinstance(pool, Pool):
             raise BadValue(f"bad pool {pool!r}: pass a Pool, such as fifopool.Pool(limit=4)")
         if initializer is not None and not callable(initializer):
             raise TypeError("initializer must be a callable")
-        pool.check_weight(1, None)
-        self._pool, self._initializer, self._initargs = pool, initializer, initargs
+        client = client_of(pool)
+        client.check_weight(1, None)
+        self._client, self._initializer, self._initargs = client, initializer, initargs
         self._feeds: set[Feed] = set()  # those that may still add tasks, or hide a failure
         self._unseen: BaseException | None = None
         self._input_error: Exception | None = None
         self._mail: SimpleQueue[Feed | None] = SimpleQueue()  # safe to use from `__del__`
-        self._dispatcher = Dispatcher(pool, self._new_lane, paused, lambda: self._mail.put(None))
+        self._dispatcher = Dispatcher(client, self._new_lane, paused, lambda: self._mail.put(None))
         self._tender: threading.Thread | None = None
         self._shut_down = self._winding_down = self._aborted = False
-        pool.work[self] = None
+        client.work[self] = None
         _live.add(self)
 
     def _new_lane(self, dispatcher: Dispatcher) -> Lane:
@@ -63,7 +62,7 @@ class PoolExecutor(Executor):
 
     @property
     def _max_workers(self) -> int | None:  # dask reads it
-        return self._pool.limit or None
+        return self._client.limit or None
 
     def _accept(self) -> None:
         """Called under the dispatcher's lock."""
@@ -91,7 +90,7 @@ class PoolExecutor(Executor):
         if not isinstance(priority, (int, float)) or priority != priority:
             raise BadValue(f"bad priority {priority!r}: it must be a number")
         if weight != 1 or not isinstance(weight, int):
-            self._pool.check_weight(weight, self._dispatcher.lender)
+            self._client.check_weight(weight, self._dispatcher.lender)
         future = TaskFuture()
         future.priority, future.weight, future.timeout = priority, weight, time_limit(timeout)
         future.alone = timeout is not None
@@ -122,7 +121,7 @@ class PoolExecutor(Executor):
         inputs = zip(*iterables, strict=False)
         with self._dispatcher.lock:
             self._accept()
-            ahead = max(32, 4 * (self._pool.limit or 16))
+            ahead = max(32, 4 * (self._client.limit or 16))
             feed = Feed(self._dispatcher, fn, inputs, ahead)
             self._feeds.add(feed)
         feed.read(None if any(isinstance(each, Sized) for each in iterables) else ahead)
@@ -243,7 +242,7 @@ class PoolExecutor(Executor):
     def _retire(self) -> None:
         _live.discard(self)
         if not (self._unseen or self._input_error or any(not feed.iterated for feed in list(self._feeds))):
-            self._pool.work.pop(self, None)
+            self._client.work.pop(self, None)
 
 
 def _finish_at_exit() -> None:

@@ -11,12 +11,9 @@ from collections.abc import Callable
 from time import monotonic, sleep
 
 from ..client.client import Client
-from ..client.member import TURN_SECONDS
 from ..client.nesting import thread_jobs
-from ..client.search import Cancelled
-from ..client.token import JobToken
-from ..core.life import LIMIT, UNKNOWN
-from ..errors import BadValue
+from ..client.token import TURN_SECONDS, JobToken
+from ..errors import BadValue, Cancelled
 from ..jobs.child import PATIENCE_SECONDS, is_shortage
 from .lane import Lane, deliver, log
 from .tasks import Task, TaskQueue
@@ -40,7 +37,6 @@ class Dispatcher:
         self.lender = client.lender()
         self._client, self._new_lane, self._on_lane_end = client, new_lane, on_lane_end
         self._threads: list[threading.Thread] = []  # of lanes that are ending
-        self._words = client.member.words
         self._queue = TaskQueue()
         self._changed = threading.Condition(self.lock)
         self._idle = 0  # lanes that are not running a task
@@ -68,9 +64,9 @@ class Dispatcher:
     def adjust(self) -> bool:
         """Follow the limit, `paused` and `draining`. Says whether all work is over."""
         with self.lock:
-            if not self._client.member.closed:
-                limit = self._words[LIMIT]
-                self._most = self._room if limit == UNKNOWN else max(1, min(limit, self._room))
+            if not self._client.closed:
+                limit = self._client.limit
+                self._most = self._room if limit is None else max(1, min(limit, self._room))
             if self.draining or len(self.lanes) > self._most:
                 self._sleeping = 0
                 self._changed.notify_all()

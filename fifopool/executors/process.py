@@ -12,8 +12,7 @@ from pickle import HIGHEST_PROTOCOL, dumps
 from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import TYPE_CHECKING, Any
 
-from ..client.member import TURN_SECONDS
-from ..client.token import JobToken
+from ..client.token import TURN_SECONDS, JobToken
 from ..errors import WorkerDied, whole_number
 from ..jobs import family, outcome
 from ..jobs.child import INTERRUPT_SECONDS, Child

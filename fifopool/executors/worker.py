@@ -17,9 +17,10 @@ from struct import Struct
 from time import monotonic
 from typing import Any, NoReturn
 
-from ..core import kernel
+from ..client import nesting
 from ..jobs import outcome
 from ..jobs.child import Child
+from ..store import linux
 
 FRAME = Struct("qd")  # a message's length; and, from a worker, the seconds since its batch arrived
 _NUMBER = Struct("q")
@@ -28,10 +29,10 @@ _FORK = 0
 
 def send(fd: int, head: bytes, body: bytes) -> None:
     if len(body) < 65536:
-        kernel.write_all(fd, head + body)
+        linux.write_all(fd, head + body)
     else:  # not worth a copy
-        kernel.write_all(fd, head)
-        kernel.write_all(fd, body)
+        linux.write_all(fd, head)
+        linux.write_all(fd, body)
 
 
 class ForkServer:
@@ -42,7 +43,7 @@ class ForkServer:
 
     def _start(self) -> None:
         self._socket, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
-        parent = kernel.pidfd(os.getpid())
+        parent = linux.pidfd(os.getpid())
         try:
             pid = outcome.fork()
             if pid == 0:
@@ -143,7 +144,7 @@ def _serve_tasks(tasks: int, results: int, tickets: int, parent: int, initialize
         env, function, sizes = loads(inbox.read(size))
         calls = [inbox.read(size) if size else None for size in sizes]
         began = monotonic()
-        outcome.enter_job(env)
+        nesting.enter_job(env)
         fn = None
         for left, call in zip(range(len(calls) - 1, -1, -1), calls, strict=True):
             args = kwargs = None

@@ -7,6 +7,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from ..client.client import Client
 from ..errors import BadValue, PoolError, ending
 from .child import guard_fd
 from .launch import start_argv
@@ -16,8 +17,6 @@ from .shell_line import start_line
 
 if TYPE_CHECKING:
     from subprocess import Popen
-
-    from ..pool import Pool
 
 
 class Job(NamedTuple):
@@ -61,7 +60,7 @@ class Batch:
 
     def __init__(
         self,
-        pool: Pool,
+        client: Client,
         commands: Iterable[Any],
         rules: Rules,
         ordered: bool,
@@ -69,12 +68,12 @@ class Batch:
     ) -> None:
         if isinstance(commands, (str, bytes)):
             raise BadValue(f"bad commands {commands!r}: pass a list of commands, even for one")
-        self._pool, self._commands, self._ordered, self._popen = pool, iter(commands), ordered, popen
-        self._runner = Runner(pool, rules, self._start_with_hook if popen else _start_command, _Captured)
+        self._client, self._commands, self._ordered, self._popen = client, iter(commands), ordered, popen
+        self._runner = Runner(client, rules, self._start_with_hook if popen else _start_command, _Captured)
         self._early: dict[int, Run] = {}  # finished ahead of their turn
         self._jobs: Iterator[Job] | None = None
         self._closed = self._complete = self._failure_seen = False
-        pool.work[self] = None
+        client.work[self] = None
 
     def __next__(self) -> Job:
         if self._closed and not self._complete:
@@ -99,14 +98,14 @@ class Batch:
 
     def close(self) -> None:
         """Start nothing more, and stop the running jobs."""
-        if self._closed or self not in self._pool.work:  # a forked child leaves its parent's jobs alone
+        if self._closed or self not in self._client.work:  # a forked child leaves its parent's jobs alone
             return
         self._closed = True
         if self._jobs:
             atexit.unregister(self.close)
             self._early.update((-1 - run.number, run) for run in self._runner.stop())
         if not self._unseen_failure():
-            del self._pool.work[self]
+            del self._client.work[self]
 
     def _unseen_failure(self) -> Run | None:
         """Whoever has seen one failure and left the loop needs no reminder of the rest."""

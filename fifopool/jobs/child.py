@@ -6,9 +6,9 @@ import errno
 import os
 import time
 
-from ..core import kernel
-from ..core.kernel import signals
 from ..errors import PoolError
+from ..store import linux
+from ..store.linux import signals
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -48,7 +48,7 @@ def watch(pid: int) -> int:
     """A descriptor that is readable once the child has ended."""
     while True:
         try:
-            return kernel.pidfd(pid)
+            return linux.pidfd(pid)
         except ProcessLookupError:  # something else has reaped it
             return os.eventfd(1, os.EFD_CLOEXEC)
         except OSError as error:  # the child runs already, so giving up would lose it

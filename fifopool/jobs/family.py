@@ -10,8 +10,8 @@ from __future__ import annotations
 import os
 import time
 
-from ..core import procs
-from ..core.kernel import signals
+from ..store import procs
+from ..store.linux import signals
 from .child import guard_fd
 
 

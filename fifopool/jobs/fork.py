@@ -11,9 +11,10 @@ import os
 import select
 from _thread import RLock
 
-from ..core import kernel
-from ..core.kernel import signals
+from ..client import nesting
 from ..errors import WorkerDied
+from ..store import linux
+from ..store.linux import signals
 from . import child, outcome
 
 TYPE_CHECKING = False
@@ -71,7 +72,7 @@ class Forks:
         token = self._client.acquire_here()
         result_file = guard = -1
         try:
-            result_file = kernel.memfd()
+            result_file = linux.memfd()
             guard = token.guard(wakes_keeper=True)
             token.detach()
             worker.pid = outcome.fork()
@@ -146,7 +147,7 @@ def _work(token: JobToken, result_file: int, call: Callable[[], object], wind_up
     try:
         pid = os.getpid()
         token.note_pid(pid)
-        outcome.enter_job(token.env)
+        nesting.enter_job(token.env)
         try:
             value = call()
             wind_up()  # what the function itself started on the pool
@@ -159,7 +160,7 @@ def _work(token: JobToken, result_file: int, call: Callable[[], object], wind_up
             result = outcome.pack_error(error)
         outcome.before_exit()
         if os.getpid() == pid:  # and not a fork of the function's own
-            kernel.write_all(result_file, result)
+            linux.write_all(result_file, result)
             token.release_in_child()
         status = 0
     finally:

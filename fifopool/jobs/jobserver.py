@@ -15,10 +15,9 @@ import threading
 import time
 
 from ..client.client import Client
-from ..client.search import Cancelled
 from ..client.token import JobToken
-from ..core import pipe, procs
-from ..errors import PoolError
+from ..errors import Cancelled, PoolError
+from ..store import linux, pipe, procs
 
 _OFFER_SECONDS = 0.004  # make and cargo wait on the bridge when they want a token, so they take it at once
 _REST_SECONDS = 0.03  # between offers that nobody takes
@@ -55,7 +54,7 @@ class Jobserver:
         self._theirs = [fcntl.fcntl(fd, fcntl.F_DUPFD, 10) for fd in (read_end, write_end, self._returns)]
         os.close(read_end)
         os.close(write_end)
-        self._bell = pipe.Bell()
+        self._bell = linux.Bell()
         self._threads = [threading.Thread(target=work, daemon=True) for work in (self._offer, self._collect)]
         os.write(self._bridge, b"+" * (weight - 1))  # each tool runs one job without asking
         self._lend_free()

@@ -7,8 +7,8 @@ import os
 import time
 
 from ..client import nesting
-from ..core.procs import HOLDS_VARIABLE
 from ..errors import BadValue
+from ..store.procs import HOLDS_VARIABLE
 from . import child
 from .child import Child
 

@@ -8,7 +8,6 @@ import os
 import sys
 from _pickle import dumps, loads  # `pickle` imports `re`
 
-from ..client.member import members
 from ..errors import PoolError
 
 TYPE_CHECKING = False
@@ -62,14 +61,6 @@ def _renew_streams() -> None:
         buffer: Any = getattr(stream, "buffer", None)
         if type(buffer) in (io.BufferedWriter, io.BufferedRandom) and not buffer.closed:
             buffer.__init__(buffer.raw)
-
-
-def enter_job(env: dict[str, str]) -> None:
-    """Make this process a job, whose uses of the pool borrow its token."""
-    for name in env:
-        os.environ[name] = env[name]
-    for member in members:
-        member.trusted_until = 0.0
 
 
 def pack_value(value: object) -> bytes:

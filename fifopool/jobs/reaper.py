@@ -6,8 +6,8 @@ import os
 import select
 import time
 
-from ..core.kernel import signals
-from ..core.pipe import Bell, count
+from ..store.linux import Bell, signals
+from ..store.pipe import count
 from .child import Child
 
 TYPE_CHECKING = False

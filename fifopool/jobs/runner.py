@@ -15,13 +15,13 @@ from queue import Empty, SimpleQueue
 
 from ..client.client import Client
 from ..client.token import JobToken
-from ..core.kernel import signals
-from ..core.life import LIMIT, UNKNOWN
 from ..errors import PoolError, time_limit, whole_number
+from ..store.linux import signals
 from .child import INTERRUPT_SECONDS, PATIENCE_SECONDS, SIGNAL_SECONDS, is_shortage
 from .launch import Launcher
 from .reaper import GRACE_SECONDS, Reaper, Run
-from .supply import Input, Tokens, start_thread
+from .supply import Input, start_thread
+from .tokens import Tokens
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -43,9 +43,15 @@ class Rules:
     """`capture` has those of the descriptors 1 and 2 whose output is collected."""
 
     def __init__(
-        self, capture: tuple[int, ...], timeout: float | None, retries: int, weight: int, slot_var: str | None
+        self,
+        capture: tuple[int, ...],
+        timeout: float | None,
+        retries: int,
+        weight: int,
+        slot_var: str | None,
+        priority: int | None,
     ) -> None:
-        self.capture, self.weight, self.slot_var = capture, weight, slot_var
+        self.capture, self.weight, self.slot_var, self.priority = capture, weight, slot_var, priority
         self.timeout = time_limit(timeout)
         self.retries = whole_number("number of retries", retries, 0)
 
@@ -55,8 +61,8 @@ class Runner:
 
     def __init__(self, client: Client, rules: Rules, start: Start, new_output: Callable[[Run], Output]) -> None:
         self._rules, self._new_output = rules, new_output
-        self._tokens = Tokens(client, rules.weight, self._wake)
-        self._words = client.member.words
+        self._client = client
+        self._tokens = Tokens(client, rules.weight, rules.priority)
         self._launcher = Launcher(client, start, rules.slot_var)
         self.halt_on_failure: float | None = None  # the grace that running jobs then get; infinite to finish
         self._again: deque[tuple[Run, Run | None]] = deque()  # next tries, each with the one that failed
@@ -78,7 +84,7 @@ class Runner:
         self._room = max(1, int(free_fds / (1.1 + len(self._rules.capture))))
         self._null = os.open(os.devnull, os.O_RDONLY)
         self._reaper = Reaper(self._rules.timeout)
-        self._tokens.start()
+        self._tokens.start(self._reaper)
         self._input = Input(items, self._wake)
         self._thread = start_thread("runner", self._work)
 
@@ -203,10 +209,8 @@ class Runner:
         return 0
 
     def _may_start(self, running: int) -> bool:
-        limit = self._words[LIMIT]
+        limit = self._client.limit or 0
         self._stalled = self._events.qsize() > 1 and self._posted - self._taken >= max(8, limit)  # a busy caller
-        if running and limit != UNKNOWN and (running + 1) * self._rules.weight > limit:
-            return False  # the next token can only be one of our own, so there is no need to queue
         return running < self._room and not self._stalled
 
     def _launch(self, reaper: Reaper, run: Run, token: JobToken) -> None:
@@ -233,7 +237,7 @@ class Runner:
             self._report(run)
 
     def _conclude(self, run: Run) -> None:
-        run.token.release()
+        self._tokens.give_back(run)
         if run.returncode in _INTERRUPTED and not run.timed_out:
             self._paused_until = time.monotonic() + INTERRUPT_SECONDS
         if run.returncode and run.tries <= self._rules.retries and not self.halted:

@@ -8,12 +8,12 @@ import time
 from collections.abc import Iterator
 
 from ...client.client import Client
-from ...core.kernel import signals
 from ...errors import ending
 from ...jobs.launch import start_words
 from ...jobs.reaper import GRACE_SECONDS, Run
 from ...jobs.runner import Rules, Runner
 from ...jobs.shell_line import start_line
+from ...store.linux import signals
 from .. import terminal
 from .joblog import History, JobLog
 from .lines import LONGEST, Lines
@@ -37,13 +37,13 @@ class _Interrupted(BaseException):
 
 
 class Batch:
-    def __init__(self, options: dict[str, Any], template: Template, lines: Lines, progress: Progress) -> None:
+    def __init__(self, options: Any, template: Template, lines: Lines, progress: Progress) -> None:
         self._options, self._template, self._lines, self._progress = options, template, lines, progress
         self._history: History | None = None
         self._log: JobLog | None = None
         self._session: Session | None = None
         self._spool = Spool()
-        self._printer = Printer(progress, options["keep_order"], options["tag"])
+        self._printer = Printer(progress, options.keep_order, options.tag)
         self._failed_before = 0
         self._first_failure = ""
         self._signal, self._signal_time = 0, float("inf")
@@ -51,8 +51,8 @@ class Batch:
 
     def _load_history(self) -> None:
         options = self._options
-        if (options["resume"] or options["resume_failed"]) and os.path.exists(options["joblog"]):
-            self._history = History(options["joblog"], with_failures=not options["resume_failed"])
+        if (options.resume or options.resume_failed) and os.path.exists(options.joblog):
+            self._history = History(options.joblog, with_failures=not options.resume_failed)
 
     def _items(self) -> Iterator[tuple[int, tuple[int, bytes]]]:
         """Each job's number in the input; and its turn among the jobs that run, with its line."""
@@ -77,15 +77,15 @@ class Batch:
     def run(self, client: Client) -> int:
         options = self._options
         # Output that goes to /dev/null need not pass through us, unless the log is to count it.
-        wanted = (fd for fd in (1, 2) if options["joblog"] or not os.path.samestat(os.fstat(fd), os.stat(os.devnull)))
-        capture = () if options["ungroup"] or options["tmux"] else tuple(wanted)
-        rules = Rules(capture, options["timeout"], options["retries"], options["weight"], options["slot_var"])
+        wanted = (fd for fd in (1, 2) if options.joblog or not os.path.samestat(os.fstat(fd), os.stat(os.devnull)))
+        capture = () if options.ungroup or options.tmux else tuple(wanted)
+        rules = Rules(capture, options.timeout, options.retries, options.weight, options.slot_var, options.priority)
         self._runner = runner = Runner(client, rules, self._start, self._new_output)
-        runner.halt_on_failure = {None: None, "soon": float("inf"), "now": GRACE_SECONDS}[options["halt"]]
-        if options["joblog"]:
-            self._log = JobLog(options["joblog"])
+        runner.halt_on_failure = {None: None, "soon": float("inf"), "now": GRACE_SECONDS}[options.halt]
+        if options.joblog:
+            self._log = JobLog(options.joblog)
         self._load_history()
-        if options["tmux"]:
+        if options.tmux:
             from .tmux import Session
 
             self._session = Session()
@@ -102,7 +102,7 @@ class Batch:
             terminal.die_by(self._signal)
         if self._failed_before:
             terminal.complain(f"{self._failed_before} skipped had failed before; --resume-failed tries them again")
-        if options["halt"] and self._first_failure:
+        if options.halt and self._first_failure:
             terminal.complain(f"halted, as {self._first_failure}")
         return min(self._progress.failed + self._failed_before, _MOST_FAILURES)
 
@@ -152,20 +152,20 @@ class Batch:
 
     def _new_output(self, run: Run) -> Output:
         turn, line = run.item
-        return Output(self._spool, turn, line[:LONGEST], self._runner.post if self._options["line_buffer"] else None)
+        return Output(self._spool, turn, line[:LONGEST], self._runner.post if self._options.line_buffer else None)
 
     def _start(self, run: Run, env: dict[bytes, bytes], fds: dict[int, int]) -> int:
         template, line = self._template, run.item[1]
         if len(line) > LONGEST:
             raise OSError(errno.E2BIG, os.strerror(errno.E2BIG))
         if template.has_command:
-            slots = ",".join(map(str, run.token.slots)).encode() if template.needs_slots else b""
+            slots = ",".join(run.token.labels).encode() if template.needs_slots else b""
             argv = template.argv(line, b"%d" % run.number, slots)
         elif self._session:
             argv = [b"bash", b"-c", b"--", line]
         else:
             return start_line(line, env, fds)
-        return start_words(self._session.wrap(argv, line, self._options["weight"]) if self._session else argv, env, fds)
+        return start_words(self._session.wrap(argv, line, self._options.weight) if self._session else argv, env, fds)
 
     def _brief(self, line: bytes) -> str:
         return os.fsdecode(self._template.describe(line[:200]))[:200]
@@ -176,7 +176,7 @@ class Batch:
             is_line = run.returncode == 127 and self._template.looks_like_script
             return f"cannot start: {run.problem}" + " (CMD is not a shell line; see --shell)" * is_line
         if run.timed_out:
-            return f"timed out after {self._options['timeout']:g} s"
+            return f"timed out after {self._options.timeout:g} s"
         killed = run.returncode < 0 and -run.returncode not in (signals.SIGPIPE, signals.SIGINT)
         return ending(run.returncode) if killed and not interrupted else ""
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 import os
 import stat
 
-from ...core.kernel import write_all
 from ...errors import PoolError
 from ...jobs.reaper import Run
+from ...store.linux import write_all
 
 _HEADER = b"Seq\tHost\tStarttime\tJobRuntime\tSend\tReceive\tExitval\tSignal\tCommand\n"
 _BOM = b"\xef\xbb\xbf"

@@ -7,8 +7,8 @@ import threading
 from _struct import Struct
 from collections.abc import Iterable, Iterator
 
-from ...core.kernel import write_all
 from ...errors import PoolError
+from ...store.linux import write_all
 
 _BLOCK = 1 << 17
 _PER_STREAM = 1 << 18

@@ -14,10 +14,11 @@ import select
 import subprocess
 import sys
 
-from ...core import kernel, standby
+from ... import MAIN
 from ...errors import PoolError
+from ...store import linux
 
-_SELF = [sys.executable, "-IS", standby.MAIN]
+_SELF = [sys.executable, "-IS", MAIN]
 _WINDOW_OWN = (b"TERM", b"TMUX", b"TMUX_PANE")
 
 
@@ -52,14 +53,14 @@ class Session:
 
 def _open_window(session: str, title: str, weight: str, *argv: str) -> int:
     # The job goes through a file, as tmux would read some arguments as commands of its own.
-    job = kernel.memfd()
-    kernel.write_all(job, marshal.dumps((os.getcwd(), dict(os.environb), weight, argv)))
+    job = linux.memfd()
+    linux.write_all(job, marshal.dumps((os.getcwd(), dict(os.environb), weight, argv)))
     status, report = os.pipe()
     paths = [f"/proc/{os.getpid()}/fd/{fd}" for fd in (job, report)]
     options = ["-d", "-t", f"={session}:", "-n", title, "-P", "-F", "#{pane_pid}"]
     pid = int(_tmux("new-window", *options, "--", *_SELF, "_window", "load", *paths))
     try:
-        select.select([status, kernel.pidfd(pid)], [], [])
+        select.select([status, linux.pidfd(pid)], [], [])
     except ProcessLookupError:
         pass
     os.close(report)
@@ -77,9 +78,9 @@ def main(arguments: list[str]) -> int:
         os.set_inheritable(report := os.open(rest[1], os.O_WRONLY), True)
         env.update((name, os.environb[name]) for name in _WINDOW_OWN if name in os.environb)
         os.execve(sys.executable, [*_SELF, "_window", "run", str(report), "--weight", weight, "--", *argv], env)
-    from ..run import COMMAND
+    from ..run import RunCommand
 
     os.set_inheritable(int(rest[0]), False)
-    status = COMMAND.run(*COMMAND.parse(rest[1:]))
+    status = RunCommand(rest[1:]).main()
     os.write(int(rest[0]), b"%d" % status)
     return status

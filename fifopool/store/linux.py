@@ -85,6 +85,19 @@ def has_writer(fd: int) -> bool:
     return False
 
 
+class Bell:
+    """A descriptor by which one thread ends another's poll."""
+
+    def __init__(self) -> None:
+        self.fd = os.eventfd(0, os.EFD_NONBLOCK | os.EFD_CLOEXEC)
+
+    def ring(self) -> None:
+        os.eventfd_write(self.fd, 1)
+
+    def close(self) -> None:
+        os.close(self.fd)
+
+
 class Locked:
     """An exclusive `flock` on a folder, for a `with` block."""
 

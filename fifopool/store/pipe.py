@@ -14,7 +14,8 @@ import time
 from _thread import LockType, RLock
 from termios import FIONREAD
 
-from . import kernel
+from . import linux
+from .linux import Bell
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -28,7 +29,7 @@ _ALONE_SECONDS = 0.002  # for which finding no waiter holds good
 
 
 def connect(anchor: int) -> int:
-    return kernel.reopen(anchor, os.O_RDWR | os.O_NONBLOCK)
+    return linux.reopen(anchor, os.O_RDWR | os.O_NONBLOCK)
 
 
 def count(fd: int) -> int:
@@ -54,19 +55,6 @@ def drain(fd: int, most: int) -> int:
 def wake_readers(fd: int) -> None:
     """Blocked readers of an ended pool see no end of file, so send them bytes that are not tokens."""
     os.write(fd, b"!" * 4096)
-
-
-class Bell:
-    """A descriptor by which one thread ends another's poll."""
-
-    def __init__(self) -> None:
-        self.fd = os.eventfd(0, os.EFD_NONBLOCK | os.EFD_CLOEXEC)
-
-    def ring(self) -> None:
-        os.eventfd_write(self.fd, 1)
-
-    def close(self) -> None:
-        os.close(self.fd)
 
 
 class Line:
