@@ -37,6 +37,7 @@ class Run:
         self.returncode = 0
         self.problem = ""  # why it could not start
         self.timed_out = self.stopped = self.exited = False
+        self.cancelled = False  # by `fifopool cancel`
         self.deadline = float("inf")  # of its time limit, and then of its grace period
         self.family: Family | None = None
 
