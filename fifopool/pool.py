@@ -10,9 +10,9 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterable
     from subprocess import Popen
-    from typing import Any, TypeVar
+    from typing import Any, Literal, TypeVar, overload
 
-    from .jobs.batch import Batch
+    from .jobs.batch import Batch, CapturedJob, Job
     from .jobs.fork import Forks, Worker
 
     T = TypeVar("T")
@@ -53,6 +53,42 @@ class Pool:
             self._forks = forks
         return self._forks.start(fn, args, kwargs)
 
+    if TYPE_CHECKING:
+
+        @overload
+        def run(
+            self,
+            commands: Iterable[Any],
+            *,
+            capture: Literal[True],
+            timeout: float | None = None,
+            retries: int = 0,
+            ordered: bool = False,
+            popen: Callable[..., Popen[Any]] | None = None,
+            weight: int = 1,
+            slot_var: str | None = None,
+            priority: int | None = None,
+            joblog: str | os.PathLike[str] | None = None,
+            resume: bool | Literal["failed"] = False,
+        ) -> Batch[CapturedJob]: ...
+
+        @overload
+        def run(
+            self,
+            commands: Iterable[Any],
+            *,
+            capture: bool = False,
+            timeout: float | None = None,
+            retries: int = 0,
+            ordered: bool = False,
+            popen: Callable[..., Popen[Any]] | None = None,
+            weight: int = 1,
+            slot_var: str | None = None,
+            priority: int | None = None,
+            joblog: str | os.PathLike[str] | None = None,
+            resume: bool | Literal["failed"] = False,
+        ) -> Batch[Job]: ...
+
     def run(
         self,
         commands: Iterable[Any],
@@ -65,13 +101,16 @@ class Pool:
         weight: int = 1,
         slot_var: str | None = None,
         priority: int | None = None,
-    ) -> Batch:
+        joblog: str | os.PathLike[str] | None = None,
+        resume: bool | Literal["failed"] = False,
+    ) -> Batch[Job]:
         """Run commands, and yield each Job as it ends. A string is a bash line; a sequence is argv."""
         from .jobs.batch import Batch
+        from .jobs.logbook import Logbook
         from .jobs.runner import Rules
 
         rules = Rules((1, 2) if capture else (), timeout, retries, weight, slot_var, priority)
-        return Batch(self._client, commands, rules, ordered, popen)
+        return Batch(self._client, commands, rules, ordered, popen, Logbook(joblog, resume))
 
     def close(self) -> None:
         """Wait for workers and executors, leave the pool, and raise a failure that nobody collected."""

@@ -155,3 +155,50 @@ def test_breaking_out_hides_no_failure(world):
         for _ in pool.run(["true", "exit 3", "job a"]):
             eventually(world.running)
             break
+
+
+def test_a_batch_resumes(world):
+    pool, commands = world.pool(2), ["echo a", ["test", "-e", "mended"], "echo a", ["echo", "b\nc"]]
+
+    def run(commands, resume):
+        jobs = pool.run(commands, joblog=world.folder / "j", resume=resume, ordered=True, capture=True)
+        return [(job.returncode, job.tries, job.stdout) for job in jobs]
+
+    assert run(commands[:2], True) == [(0, 1, b"a\n"), (1, 1, b"")]
+    assert run(commands, True) == [(1, 0, b""), (0, 1, b"a\n"), (0, 1, b"b\nc\n")]
+    (world.folder / "mended").touch()
+    assert run(commands, "failed") == [(0, 1, b"")]
+    assert run(commands[::-1], True) == [] and len(run(commands, False)) == 4
+    assert world.cli("map", "--joblog", "j", "--resume", input="echo a\necho new\n").out == "new\n"
+
+
+def test_captured_output_that_was_not_dealt_with_comes_again(world):
+    program = """
+        for job in fifopool.Pool().run(["echo a", "echo b"], capture=True, ordered=True, joblog="j", resume=True):
+            if job.stdout == b"b\\n" and not os.path.exists("mended"):
+                os.kill(os.getpid(), signal.SIGKILL)
+            os.write(1, job.stdout)
+    """
+    assert world.python(program, status=-signal.SIGKILL).out == "a\n"
+    (world.folder / "mended").touch()
+    assert world.python(program).out == "b\n"
+
+
+def test_a_skipped_failure_that_nobody_saw_fails_the_block(world):
+    list(world.pool(1).run(["exit 3"], joblog="j"))
+    with pytest.raises(fifopool.PoolError, match="status 3"), fifopool.Pool(limit=1) as pool:
+        jobs = pool.run(["true", "exit 3", "job a"], joblog="j", resume=True)
+        next(jobs)
+        eventually(world.running)
+        with pytest.raises(fifopool.PoolError, match="in use"):
+            next(pool.run(["true"], joblog="j"))
+
+
+@pytest.mark.parametrize(
+    ("commands", "options"),
+    [(["true"], {"resume": True}), (["true"], {"joblog": "j", "resume": "yes"}), (["true"], {"joblog": "no/j"}),
+     ([{"true": 1}], {"joblog": "j"})],
+)  # fmt: skip
+def test_a_log_that_cannot_work_is_refused(world, commands, options):
+    with pytest.raises(fifopool.PoolError, match=r"log|resume"):
+        list(world.pool(1).run(commands, **options))

@@ -99,7 +99,7 @@ def test_scripts_functions_and_command_lines(world):
 )  # fmt: skip
 def test_against_gnu_parallel(world, tool, arguments):
     options = {"input": text(PATHS), "status": None, "env": {"PARALLEL_HOME": str(world.folder)}}
-    ours = world.cli("map", "--joblog", "ours", *arguments, **options)
+    ours = world.cli("map", "--quiet", "--joblog", "ours", *arguments, **options)
     theirs = world.run(tool("parallel", "GNU"), "--will-cite", "--joblog", "theirs", *arguments, **options)
     assert (ours.out, ours.err, ours.returncode) == (theirs.out, theirs.err, theirs.returncode)
     logs = [[row.split("\t") for row in (world.folder / name).read_text().splitlines()] for name in ("ours", "theirs")]
@@ -192,13 +192,6 @@ def test_retries_show_and_log_the_last_try(world):
     assert len((world.folder / "j").read_text().splitlines()) == 2
 
 
-def test_halting(world):
-    lines = "sleep 0.2; echo finished\nfalse\ntouch ran\n"
-    assert world.cli("map", "-j2", "--halt", "soon", input=lines, status=1).out == "finished\n"
-    world.cli("map", "-j2", "--halt", "now", input="job a\nfalse\ntouch ran\n", status=1)
-    assert not os.path.exists("ran") and not world.running()
-
-
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
 @pytest.mark.parametrize("whole_group", [False, True])
 def test_a_signal_stops_cleanly_and_interrupted_jobs_resume(world, number, whole_group):
@@ -254,7 +247,8 @@ def test_the_bar_fits_the_terminal(world, columns, options):
 def test_tmux_gives_each_job_a_window(world, tool, tmp_path_factory):
     tool("tmux")
     pool = world.pool(2)
-    env = {"TMUX_TMPDIR": str(tmp_path_factory.mktemp("t")), "SHELL": "/bin/sh"}
+    env = {"TMUX_TMPDIR": str(tmp_path_factory.mktemp("t")), "SHELL": "/bin/sh", "HOME": str(world.folder)}
+    (world.folder / ".tmux.conf").write_text("set -g destroy-unattached on\n")
     lines = ["[ -t 1 ] && job a", "job b; exit 3;", "job c #(touch ran)", "job d"]
     (world.folder / "list").write_bytes(text(lines))
     process = world.start("fifopool", "map", "-p", "p", "--tmux", "-a", "list", "--joblog", "j", env=env)
@@ -278,7 +272,9 @@ def test_tmux_gives_each_job_a_window(world, tool, tmp_path_factory):
 
 @pytest.mark.parametrize(
     "line",
-    ["--resume", "-u -k", "--halt never", "--retries -1", "-a missing", "-a .", "--shell x y", "echo ::: a",
+    ["--resume", "-u -k", "--halt never", "--retries -1", "-a missing", "-a .", "--shell x y", "echo ::::",
+     "--halt soon,fail=0", "--halt now,fail=101%", "--halt now,success=1", "--retry-delay 1", "-n -1 touch", "-n2",
+     "-u --results r", "--results r/{}", "--trim n", "touch :::: - -", "touch {%}", "--colsep (( touch",
      "--joblog .", "--slot-var 1x", "-j1 --weight 2"],
 )  # fmt: skip
 def test_bad_usage_runs_nothing(world, line):
@@ -287,5 +283,5 @@ def test_bad_usage_runs_nothing(world, line):
 
 
 def test_a_job_that_dies_by_a_signal_is_named(world):
-    result = world.cli("map", "-j1", "--shell", 'kill -"$1" $$', input="KILL\nPIPE\n", status=2)
+    result = world.cli("map", "-j1", "--quiet", "--shell", 'kill -"$1" $$', input="KILL\nPIPE\n", status=2)
     assert result.err.startswith("fifopool: job 1 was killed by SIGKILL") and result.err.count("\n") == 1

@@ -5,12 +5,13 @@ from __future__ import annotations
 import atexit
 import os
 from collections.abc import Callable, Iterable, Iterator
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar, cast
 
 from ..client.client import Client
 from ..errors import BadValue, PoolError, ending
 from .child import guard_fd
 from .launch import start_argv
+from .logbook import Logbook, argv_of
 from .reaper import Run
 from .runner import Rules, Runner
 from .shell_line import start_line
@@ -33,6 +34,18 @@ class Job(NamedTuple):
     tries: int
 
 
+if TYPE_CHECKING:
+
+    class CapturedJob(Job):
+        """How a type checker sees a Job that was run with `capture=True`."""
+
+        stdout: bytes  # pyright: ignore
+        stderr: bytes  # pyright: ignore
+
+
+J = TypeVar("J", bound=Job, covariant=True)
+
+
 class _Captured:
     def __init__(self, run: Run) -> None:
         self.out: list[bytes] = []
@@ -43,19 +56,12 @@ class _Captured:
 
 
 def _start_command(run: Run, env: dict[bytes, bytes], fds: dict[int, int]) -> int:
-    item = run.item
-    if isinstance(item, (str, bytes)):
-        return start_line(os.fsencode(item), env, fds)
-    try:
-        argv = [os.fsencode(word) for word in ([item] if isinstance(item, os.PathLike) else item)]
-    except TypeError:
-        argv = []
-    if not argv:
-        raise BadValue(f"bad command {item!r}: it must be a string, or a sequence of strings")
-    return start_argv(argv, env, fds)
+    if isinstance(run.item, (str, bytes)):
+        return start_line(os.fsencode(run.item), env, fds)
+    return start_argv(argv_of(run.item), env, fds)
 
 
-class Batch:
+class Batch(Generic[J]):
     """An iterator of Jobs. Nothing starts until it is iterated; leaving the loop stops the running jobs."""
 
     def __init__(
@@ -65,31 +71,33 @@ class Batch:
         rules: Rules,
         ordered: bool,
         popen: Callable[..., Popen[Any]] | None,
+        logbook: Logbook,
     ) -> None:
         if isinstance(commands, (str, bytes)):
             raise BadValue(f"bad commands {commands!r}: pass a list of commands, even for one")
         self._client, self._commands, self._ordered, self._popen = client, iter(commands), ordered, popen
+        self._logbook, self._capture = logbook, bool(rules.capture)
         self._runner = Runner(client, rules, self._start_with_hook if popen else _start_command, _Captured)
         self._early: dict[int, Run] = {}  # finished ahead of their turn
         self._jobs: Iterator[Job] | None = None
         self._closed = self._complete = self._failure_seen = False
         client.work[self] = None
 
-    def __next__(self) -> Job:
+    def __next__(self) -> J:
         if self._closed and not self._complete:
             raise PoolError("cannot go on with the commands: they were stopped when their loop was left")
-        if self._jobs is None:
-            self._runner.start(enumerate(self._commands))
-            self._jobs = self._finished()
-            atexit.register(self.close)
         try:
-            return next(self._jobs)
+            if self._jobs is None:
+                self._runner.start(self._logbook.open(self._commands))
+                self._jobs = self._finished()
+                atexit.register(self.close)
+            return cast(J, next(self._jobs))
         except BaseException as error:
             self._complete = self._complete or isinstance(error, StopIteration)
             self.close()
             raise
 
-    def __iter__(self) -> Iterator[Job]:
+    def __iter__(self) -> Iterator[J]:
         try:  # a `break` drops this generator, which is how we learn of it
             while job := next(self, None):
                 yield job
@@ -101,9 +109,15 @@ class Batch:
         if self._closed or self not in self._client.work:  # a forked child leaves its parent's jobs alone
             return
         self._closed = True
-        if self._jobs:
-            atexit.unregister(self.close)
-            self._early.update((-1 - run.number, run) for run in self._runner.stop())
+        try:
+            if self._jobs:
+                atexit.unregister(self.close)
+                for run in (*self._runner.stop(), *self._logbook.failed_before):
+                    self._early[-1 - run.number] = run
+                    if not (self._capture or run.returncode):  # a failure may be due to the same Ctrl-C
+                        self._logbook.add(run)
+        finally:
+            self._logbook.close()
         if not self._unseen_failure():
             del self._client.work[self]
 
@@ -119,15 +133,29 @@ class Batch:
         if run := self._unseen_failure():
             raise PoolError(f"the command {run.item!r} {ending(run.returncode)}, and its Job was not collected")
 
+    def _runs(self) -> Iterator[Run]:
+        """As they end, and among them the failures that a resume has skipped."""
+        skipped = self._logbook.failed_before
+        for run in self._runner.results():
+            if not self._capture:
+                self._logbook.add(run)
+            yield run
+            while skipped:
+                yield skipped.popleft()
+        while skipped:
+            yield skipped.popleft()
+
     def _finished(self) -> Iterator[Job]:
         turn = 0
-        for run in self._runner.results():
-            self._early[run.number if self._ordered else turn] = run
-            while turn in self._early:
+        for ended in self._runs():
+            self._early[ended.number if self._ordered else turn] = ended
+            while run := self._early.pop(turn, None):
                 turn += 1
-                job = _job(self._early.pop(turn - 1))
+                job = _job(run, self._capture)
                 self._failure_seen |= job.returncode != 0
                 yield job
+                # Only now has the caller dealt with its output, which a resume would not bring back.
+                self._logbook.add(run, len(job.stdout or b""))
 
     def _start_with_hook(self, run: Run, env: dict[bytes, bytes], fds: dict[int, int]) -> Popen[Any]:
         assert self._popen
@@ -136,8 +164,8 @@ class Batch:
         return self._popen(run.item, **options, env=text, pass_fds=(fds[guard_fd()],))
 
 
-def _job(run: Run) -> Job:
-    stdout = stderr = None
+def _job(run: Run, capture: bool) -> Job:
+    stdout = stderr = b"" if capture else None
     if run.output:
         stdout, stderr = b"".join(run.output.out), b"".join(run.output.err)
     if run.problem:

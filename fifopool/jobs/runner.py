@@ -11,6 +11,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
+from heapq import heappop, heappush
 from queue import Empty, SimpleQueue
 
 from ..client.client import Client
@@ -36,6 +37,7 @@ if TYPE_CHECKING:
 _SPARE_FDS = 40  # for ledgers, temporary files and the caller
 _LOOK_SECONDS = 0.05  # for a resize, or the end of a shortage
 _INTERRUPTED = {code for n in (signals.SIGINT, signals.SIGTERM, signals.SIGHUP) for code in (-n, 128 + n)}
+_MOST_RESTING = 5000  # failed jobs that wait to be tried again; more would only fill the memory
 _GATHER_SECONDS = 0.01  # results that come faster than this reach the caller together
 
 
@@ -50,7 +52,10 @@ class Rules:
         weight: int,
         slot_var: str | None,
         priority: int | None,
+        delay: float = 0,
+        retry_delay: float = 0,
     ) -> None:
+        self.delay, self.retry_delay = delay, retry_delay
         self.capture, self.weight, self.slot_var, self.priority = capture, weight, slot_var, priority
         self.timeout = time_limit(timeout)
         self.retries = whole_number("number of retries", retries, 0)
@@ -64,10 +69,11 @@ class Runner:
         self._client = client
         self._tokens = Tokens(client, rules.weight, rules.priority)
         self._launcher = Launcher(client, start, rules.slot_var)
-        self.halt_on_failure: float | None = None  # the grace that running jobs then get; infinite to finish
+        self.on_failure: Callable[[Run], None] | None = None  # called before another job can start, so it can halt
         self._again: deque[tuple[Run, Run | None]] = deque()  # next tries, each with the one that failed
+        self._resting: list[tuple[float, int, Run]] = []  # a heap of failed tries, by when the next is due
         self._gathered: list[Any] = []
-        self._posted_at = self._paused_until = 0.0
+        self._posted_at = self._next_start = 0.0
         self._events: SimpleQueue[list[Any] | None] = SimpleQueue()
         self._uncollected: deque[Any] = deque()
         self._posted = self._taken = 0
@@ -157,7 +163,7 @@ class Runner:
             self._reaper = None
         reaper.close()
         os.close(self._null)
-        for _, failed in self._again:
+        for failed in [failed for _, failed in self._again] + [failed for _, _, failed in self._resting]:
             if failed:
                 failed.stopped = self._stopping  # it had tries left, so it was interrupted
                 self._gathered.append(failed)
@@ -165,7 +171,7 @@ class Runner:
         self._events.put(None)
 
     def _all_started(self) -> bool:
-        return self.halted or (self._input.exhausted and not (self._input.ready or self._again))
+        return self.halted or (self._input.exhausted and not (self._input.ready or self._again or self._resting))
 
     def _deliver(self) -> float:
         """Pass results on, unless some just were. Returns how soon to call again."""
@@ -183,10 +189,13 @@ class Runner:
         for _ in range(16):  # then see to the jobs that have ended
             if self.halted:
                 self._tokens.close()
-            if self.halted or not (self._again or self._input.ready):
                 return 3600
-            if time.monotonic() < self._paused_until:
-                return _LOOK_SECONDS
+            # A token is asked for only when a job could start, so none is held or requested during a delay.
+            until_retry = self._queue_retries() if self._resting else 3600
+            if not (self._again or (self._input.ready and (self._tokens.asked or len(self._resting) < _MOST_RESTING))):
+                return until_retry
+            if (pause := self._next_start - time.monotonic()) > 0:
+                return min(pause, 3600)
             try:
                 if not (self._tokens.asked or self._may_start(len(reaper.running))):
                     return _LOOK_SECONDS
@@ -198,6 +207,8 @@ class Runner:
                 self._launch(reaper, self._again[0][0], token)
                 self._again.popleft()
                 self._short_since = None
+                if self._rules.delay:
+                    self._next_start = time.monotonic() + self._rules.delay
             except Exception as error:
                 now = time.monotonic()
                 self._short_since = now if reaper.running else self._short_since or now
@@ -207,6 +218,15 @@ class Runner:
                     self.halt(error=PoolError(f"cannot start a job: {error}; see `ulimit -a`"))
                 return _LOOK_SECONDS
         return 0
+
+    def _queue_retries(self) -> float:
+        """Queue the tries whose delay is over. Returns how soon the next is due."""
+        while self._resting:
+            if (wait := self._resting[0][0] - time.monotonic()) > 0:
+                return min(wait, 3600)
+            failed = heappop(self._resting)[2]
+            self._again.append((Run(failed.item, failed.number, failed.tries + 1), failed))
+        return 3600
 
     def _may_start(self, running: int) -> bool:
         limit = self._client.limit or 0
@@ -238,14 +258,17 @@ class Runner:
 
     def _conclude(self, run: Run) -> None:
         self._tokens.give_back(run)
-        if run.returncode in _INTERRUPTED and not run.timed_out:
-            self._paused_until = time.monotonic() + INTERRUPT_SECONDS
-        if run.returncode and run.tries <= self._rules.retries and not self.halted:
-            self._again.append((Run(run.item, run.number, run.tries + 1), run))
+        if run.cancelled:
+            run.returncode = run.returncode or -signals.SIGTERM  # it may have caught the signal and exited with 0
+        elif run.returncode in _INTERRUPTED and not run.timed_out:
+            self._next_start = max(self._next_start, time.monotonic() + INTERRUPT_SECONDS)
+        if run.returncode and run.tries <= self._rules.retries and not (self.halted or run.cancelled):
+            delay = self._rules.retry_delay * 2 ** min(run.tries - 1, 64)
+            heappush(self._resting, (time.monotonic() + delay, id(run), run))
         else:
             self._report(run)
 
     def _report(self, run: Run) -> None:
-        if run.returncode and self.halt_on_failure is not None:
-            self.halt(self.halt_on_failure)
+        if run.returncode and self.on_failure:
+            self.on_failure(run)
         self._gathered.append(run)

@@ -18,7 +18,10 @@ _BOM = b"\xef\xbb\xbf"
 
 
 class Lines:
-    """With `counted`, `total` becomes the number of items as soon as that can be known cheaply."""
+    """Yields blank lines too, so that lines can be numbered.
+
+    With `counted`, `total` becomes the number of items that are not blank, as soon as that can be known cheaply.
+    """
 
     def __init__(self, fd: int, name: str, null: bool, counted: bool) -> None:
         self.total: int | None = None
@@ -29,7 +32,7 @@ class Lines:
     def __iter__(self) -> Iterator[bytes]:
         if self._counted and stat.S_ISREG(os.fstat(self._fd).st_mode):
             start = os.lseek(self._fd, 0, os.SEEK_CUR)
-            self.total = sum(map(len, self._chunks()))
+            self.total = sum(map(self._count, self._chunks()))
             os.lseek(self._fd, start, os.SEEK_SET)
         chunks = self._chunks()
         ahead: deque[list[bytes]] = deque()
@@ -40,11 +43,14 @@ class Lines:
                 if items is None:
                     self.total = count
                     break
-                count += len(items)
+                count += self._count(items)
                 ahead.append(items)
             if not ahead:
                 return
             yield from ahead.popleft()
+
+    def _count(self, items: list[bytes]) -> int:
+        return len(items) if self._null else sum(map(bool, map(bytes.strip, items)))
 
     def _may_look_ahead(self, ahead: deque[list[bytes]]) -> bool:
         """A list that was piped in has usually arrived whole, so a little reading finds its end."""
@@ -83,7 +89,7 @@ class Lines:
         if self._null:
             return items
         # A byte-order mark can start any line of `cat a b`.
-        return [line for item in items if (line := item.removeprefix(_BOM).rstrip(b"\r")).strip()]
+        return [item.removeprefix(_BOM).rstrip(b"\r") for item in items]
 
     def _check_encoding(self, line: bytes) -> None:
         if line.startswith((b"\xff\xfe", b"\xfe\xff")):

@@ -18,8 +18,9 @@ _HELD_JOBS = 64  # that wait for their turn in memory, before the shelf takes ov
 class Output:
     """What one try at a job has written. `on_line` hears of whole lines that are ready to show."""
 
-    def __init__(self, spool: Spool, turn: int, line: bytes, on_line: Callable[[Output], object] | None) -> None:
-        self.turn, self.line = turn, line
+    def __init__(self, spool: Spool, turn: int, tag: bytes | None, on_line: Callable[[Output], object] | None) -> None:
+        self.turn, self.tag = turn, tag
+        self.log_rows = b""
         self.out, self.err = Stream(spool), Stream(spool)
         self.announced = False
         self._on_line = on_line
@@ -42,8 +43,10 @@ def _tagged(blocks: Iterable[bytes], tag: bytes) -> Iterator[bytes]:
 
 
 class Printer:
-    def __init__(self, progress: Progress, keep_order: bool, tag: bool) -> None:
-        self._progress, self._keep_order, self._tag = progress, keep_order, tag
+    """A job's rows go to `log` only after its output is shown. A resume skips that job, so it has no other chance."""
+
+    def __init__(self, progress: Progress, keep_order: bool, log: Callable[[bytes], None]) -> None:
+        self._progress, self._keep_order, self._log = progress, keep_order, log
         self._terminals = {fd for fd in (1, 2) if os.isatty(fd)}
         self._files = {fd for fd in (1, 2) if fd not in self._terminals and not stat.S_ISFIFO(os.fstat(fd).st_mode)}
         self._turn = 0
@@ -65,10 +68,10 @@ class Printer:
                 self._held[output.turn] = output
             else:
                 self._shelf = self._shelf or Shelf(self._turn)
-                self._shelf.put(output.turn, *self._blocks(output))
+                self._shelf.put(output.turn, *self._blocks(output), output.log_rows)
             return
-        if output.out.size or output.err.size:
-            self._show(*self._blocks(output))
+        if output.out.size or output.err.size or output.log_rows:
+            self._show(*self._blocks(output), output.log_rows)
         if self._keep_order:
             self._turn += 1
             while self._show_kept():
@@ -84,7 +87,8 @@ class Printer:
 
     def _show_kept(self) -> bool:
         if self._turn in self._held:
-            self._show(*self._blocks(self._held.pop(self._turn)))
+            output = self._held.pop(self._turn)
+            self._show(*self._blocks(output), output.log_rows)
         elif self._shelf and (kept := self._shelf.take(self._turn)):
             if not self._shelf.count:
                 self._shelf = None
@@ -93,20 +97,22 @@ class Printer:
             return False
         return True
 
-    def _blocks(self, output: Output, whole_lines: bool = False) -> list[Iterable[bytes]]:
+    def _blocks(self, output: Output, whole_lines: bool = False) -> tuple[Iterable[bytes], Iterable[bytes]]:
         streams: list[Iterable[bytes]] = []
         for fd, stream in ((1, output.out), (2, output.err)):
             blocks = stream.take(whole_lines)
-            if self._tag:
-                tag = os.fsencode(printable(output.line)) if fd in self._terminals else output.line
+            if output.tag is not None:
+                tag = os.fsencode(printable(output.tag)) if fd in self._terminals else output.tag
                 blocks = _tagged(blocks, tag + b"\t")
             streams.append(blocks)
-        return streams
+        return streams[0], streams[1]
 
-    def _show(self, stdout: Iterable[bytes], stderr: Iterable[bytes]) -> None:
+    def _show(self, stdout: Iterable[bytes], stderr: Iterable[bytes], log_rows: bytes = b"") -> None:
         for fd, blocks in ((1, stdout), (2, stderr)):
             for block in blocks:
                 self.write(fd, block)
+        if log_rows:
+            self._log(log_rows)
 
     def write(self, fd: int, data: bytes) -> None:
         if fd not in self._files:

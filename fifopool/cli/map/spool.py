@@ -123,29 +123,28 @@ class Stream:
 
 
 class Shelf:
-    """Under -k, the output of jobs that ended before their turn. Even its index is on disk."""
+    """Under -k, the output and log rows of jobs that ended before their turn. Even its index is on disk."""
 
-    _PLACE = Struct("qqq")  # 1 + where stdout starts, where stderr starts, where that ends
+    _PLACE = Struct("qqqq")  # 1 + where stdout starts; then where stdout, stderr and the rows end
 
     def __init__(self, first_turn: int) -> None:
         self.count = 0
-        self.last_turn = self._first_turn = first_turn
+        self._first_turn = first_turn
         self._data, self._index = TempFile(), TempFile()
 
-    def put(self, turn: int, stdout: Iterable[bytes], stderr: Iterable[bytes]) -> None:
+    def put(self, turn: int, stdout: Iterable[bytes], stderr: Iterable[bytes], rows: bytes) -> None:
         places = [self._data.size + 1]
-        for blocks in (stdout, stderr):
+        for blocks in (stdout, stderr, [rows]):
             for block in blocks:
                 self._data.append(block)
             places.append(self._data.size)
         os.pwrite(self._index.fd, self._PLACE.pack(*places), (turn - self._first_turn) * self._PLACE.size)
         self.count += 1
-        self.last_turn = max(self.last_turn, turn)
 
-    def take(self, turn: int) -> tuple[Iterable[bytes], Iterable[bytes]] | None:
+    def take(self, turn: int) -> tuple[Iterable[bytes], Iterable[bytes], bytes] | None:
         place = os.pread(self._index.fd, self._PLACE.size, (turn - self._first_turn) * self._PLACE.size)
-        start, middle, end = self._PLACE.unpack(place.ljust(self._PLACE.size, b"\0"))
+        start, out, err, end = self._PLACE.unpack(place.ljust(self._PLACE.size, b"\0"))
         if not start:
             return None
         self.count -= 1
-        return self._data.read(start - 1, middle), self._data.read(middle, end)
+        return self._data.read(start - 1, out), self._data.read(out, err), b"".join(self._data.read(err, end))

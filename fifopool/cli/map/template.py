@@ -1,45 +1,19 @@
-"""Turning a line into a command, such that the line never becomes code."""
+"""Turning rows into a command, such that no value becomes code."""
 
 from __future__ import annotations
 
 import os
 import re
+from collections.abc import Sequence
 
 from ...errors import BadValue
-from ..terminal import printable
+from ...jobs.quoting import spell_argv, spell_line
+from .options import MapOptions
+from .placeholders import Columns, Word
+from .rows import BadRow, Row
 
-_PLACEHOLDER = re.compile(rb"\{(|\.|/|//|/\.|#|slot)\}")
-_IN_SCRIPT = re.compile(rb"(?<!\$)" + _PLACEHOLDER.pattern)  # ${#} is bash's own
-_EXTENSION = re.compile(rb"\.[^/.]*\Z")
-_SAFE = re.compile(rb"[A-Za-z0-9_+./:=@%,-]+\Z")
-_CONTROL = re.compile(rb"[\x00-\x1f\x7f]")
 _SHELLS = (b"sh", b"bash", b"dash", b"ash", b"ksh", b"mksh", b"zsh", b"rbash")
-_OF_THE_RUN = (b"#", b"slot")
-
-
-def _folder(line: bytes) -> bytes:
-    return (os.path.dirname(line.rstrip(b"/")) or b".") if line.strip(b"/") or not line else b"/"
-
-
-def _part(name: bytes, line: bytes) -> bytes:
-    if name == b"//":
-        return _folder(line)
-    if name.startswith(b"/"):
-        line = line.rpartition(b"/")[2]
-    return _EXTENSION.sub(b"", line) if name.endswith(b".") else line
-
-
-def _is_text(word: bytes) -> bool:
-    return word.decode(errors="surrogateescape").isprintable() if not word.isascii() else not _CONTROL.search(word)
-
-
-def quote(word: bytes) -> bytes:
-    """A word as bash would read it, on one line and free of control characters."""
-    if _SAFE.match(word):
-        return word
-    if _is_text(word):
-        return b"'" + word.replace(b"'", b"'\"'\"'") + b"'"
-    return b"$'" + b"".join(b"%c" % c if 32 <= c < 127 and c not in b"'\\" else b"\\x%02x" % c for c in word) + b"'"
+SEQ_VARIABLE = b"FIFOPOOL_SEQ"
 
 
 def _script_position(words: list[bytes]) -> int | None:
@@ -63,48 +37,91 @@ def _script_position(words: list[bytes]) -> int | None:
     return None
 
 
-class Template:
-    """With no `words`, each line is a command line."""
+def _check_script(script: bytes, columns: Columns, by_option: bool) -> None:
+    if found := columns.in_script(script):
+        name = "{" + os.fsdecode(found.text) + "}"
+        if by_option and found.text == b"#":
+            fix = 'write "$FIFOPOOL_SEQ"'
+        elif by_option and found.modify is bytes and found.column is not None and found.column >= 0:
+            fix = f'write "${found.column or 1}"' if found.column < 10 else f'write "${{{found.column}}}"'
+        else:
+            fix = f"pass it as an argument: sh -c '... \"$1\"' sh {name}"
+        raise BadValue(f"cannot use {name} as part of a shell script: the value would become code; {fix}")
 
-    def __init__(self, words: list[bytes], script: bytes | None) -> None:
+
+def _used_by_script(script: bytes, columns: Columns) -> set[int]:
+    """A number beyond the columns is left out: it belongs to a function, or to awk."""
+    used = {int(short or long) for short, long in re.findall(rb"\$(?:([1-9])|\{([1-9]\d?)[}%#/])", script)}
+    if not columns.ragged and re.search(rb"\$\{?[@*]", script):
+        used.add(columns.width)
+    return {column for column in used if column <= columns.width}
+
+
+class Template:
+    """With no `words` and no script, each line is a command line."""
+
+    def __init__(self, words: list[bytes], columns: Columns, options: MapOptions) -> None:
+        script = None if options.shell is None else os.fsencode(options.shell)
         if script is not None:
             if words:
                 raise BadValue("cannot use --shell with a command: put the command in the script")
             words = [b"bash", b"-c", b"--", script, b"bash"]
         position = _script_position(words)
         if position is not None:
-            _check_script(words[position] if position < len(words) else b"{}", script is not None)
-        # Each word is split into text and, at the odd places, the names of placeholders.
-        self._words = [[word] if n == position else _PLACEHOLDER.split(word) for n, word in enumerate(words)]
-        names = {name for parts in self._words for name in parts[1::2]}
-        if words and names.issubset(_OF_THE_RUN):
-            self._words.append([b"", b"", b""])
-        self.has_command = bool(words)
-        self.looks_like_script = bool(words) and b" " in words[0]
-        self.needs_slots = b"slot" in names
+            _check_script(words[position] if position < len(words) else b"{}", columns, script is not None)
+        parsed = [None if n == position else Word(word, columns) for n, word in enumerate(words)]
+        self._words = [each if each and each.placeholders else word for word, each in zip(words, parsed, strict=True)]
+        if words and options.lines_per_job != 0 and not any(each and each.columns for each in parsed):
+            self._words.append(Word(b"{}", columns))
+        self._repeats = options.fill or options.max_replace_args is not None
+        tag = "{}" if options.tagstring is None else options.tagstring
+        self._tag = Word(os.fsencode(tag), columns) if options.tag or options.tagstring is not None else None
 
-    def argv(self, line: bytes, number: bytes = b"{#}", slots: bytes = b"{slot}") -> list[bytes]:
+        self.has_command = bool(words)
+        self.fixed_words = [word for word in self._words if isinstance(word, bytes)]
+        self.looks_like_script = bool(words) and b" " in words[0]
+        placeholders = [each for word in self._words if isinstance(word, Word) for each in word.placeholders]
+        self.numbered = any(each.text == b"#" for each in placeholders) or any(SEQ_VARIABLE in word for word in words)
+        placeholders += self._tag.placeholders if self._tag else []
+        self.needs_slots = any(each.text == b"slot" for each in placeholders)
+        self.picks_columns = any(each.column for each in placeholders)
+        self.used = {abs(each.column) for each in placeholders if each.column}  # the columns that a row must have
+        if script is not None:
+            self.used |= _used_by_script(script, columns)
+        elif not columns.ragged and any(isinstance(word, Word) and 0 in word.columns for word in self._words):
+            self.used.update(range(1, columns.width + 1))
+
+    def _fill(self, word: Word, rows: Sequence[Row], number: bytes, slots: bytes) -> list[bytes]:
+        if len(rows) > 1 and (any(word.columns) or (word.columns and self._repeats)):
+            return [each for row in rows for each in word.fill((row,), number, slots)]
+        return word.fill(rows, number, slots)
+
+    def argv(self, rows: Sequence[Row], number: bytes = b"{#}", slots: bytes = b"{slot}") -> list[bytes]:
         argv = []
-        for parts in self._words:
-            word = parts[0]
-            for at in range(1, len(parts), 2):
-                name = parts[at]
-                word += (number if name == b"#" else slots if name == b"slot" else _part(name, line)) + parts[at + 1]
-            argv.append(word)
+        for word in self._words:
+            if isinstance(word, bytes):
+                argv.append(word)
+            else:
+                argv += self._fill(word, rows, number, slots)
         return argv
 
-    def describe(self, line: bytes, number: bytes = b"{#}") -> bytes:
+    def tag(self, rows: Sequence[Row], number: bytes, slots: bytes) -> bytes | None:
+        if self._tag is None or isinstance(rows[0], BadRow):
+            return None
+        return b" ".join(self._fill(self._tag, rows, number, slots))
+
+    def describe(self, rows: Sequence[Row], number: bytes = b"{#}") -> bytes:
         """The job as a bash line. By default it is the same wherever and whenever the job runs."""
-        if self.has_command:
-            return b" ".join(map(quote, self.argv(line, number)))
-        return line if _is_text(line) else b"bash -c -- " + quote(line)
+        if isinstance(rows[0], BadRow):
+            return b"# " + ascii(rows[0].problem)[1:-1].encode()
+        return spell_argv(self.argv(rows, number)) if self.has_command else spell_line(rows[0][0])
 
-
-def _check_script(script: bytes, by_option: bool) -> None:
-    if found := _IN_SCRIPT.search(script):
-        name = printable(found[0])
-        if by_option and name == "{}":
-            fix = 'write "$1" for the line'
-        else:
-            fix = f"pass it as an argument: sh -c '... \"$1\"' sh {name}"
-        raise BadValue(f"cannot use {name} as part of a shell script: the line would become code; {fix}")
+    @property
+    def outline(self) -> list[bytes]:
+        """The texts that stand between the values, in every command that this makes."""
+        texts = [b""]
+        for position, word in enumerate(self._words):
+            first, *rest = word.texts if isinstance(word, Word) else [word]
+            texts[-1] += b" " * bool(position) + first
+            texts += rest
+        return texts if self.has_command else [b"", b""]

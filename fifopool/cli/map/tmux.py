@@ -38,9 +38,11 @@ class Session:
         # The first window keeps the session in being between jobs, for as long as the runner lives.
         keep = 'echo "Each job of fifopool map has a window here."; while kill -0 "$0" 2>&-; do sleep 1; done'
         first = ["-n", "fifopool", "-P", "-F", "#{window_id}", "sh", "-c", keep, str(os.getpid())]
-        self._first = _tmux("new-session", "-d", "-s", self.name, *first).strip()
+        # In the same call, or a user's `destroy-unattached on` would end the session as the call returns.
+        last = [";", "set-option", "-t", f"={self.name}:", "destroy-unattached", "off"]
+        self._first = _tmux("new-session", "-d", "-s", self.name, *first, *last).strip()
 
-    def wrap(self, argv: list[bytes], line: bytes, weight: int) -> list[bytes]:
+    def wrap(self, argv: list[bytes], line: bytes, weight: int | str) -> list[bytes]:
         title = re.sub(r"[^\w./=+-]+", "_", line.decode(errors="replace"))[-30:]  # tmux would expand #(...)
         return [*map(os.fsencode, [*_SELF, "_window", "open", self.name, title, str(weight)]), *argv]
 
