@@ -14,7 +14,7 @@ _MOST_NUMBER = (1 << 30) - 1
 
 
 class Stacks:
-    """A stack of 32-bit numbers for each key. Only a key's hash is kept, so a million entries take 14 MB."""
+    """A stack of 32-bit numbers for each key. Only a key's hash is kept, so an entry takes 12 bytes."""
 
     def __init__(self) -> None:
         self._buckets: defaultdict[int, bytearray] = defaultdict(bytearray)

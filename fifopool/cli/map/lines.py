@@ -26,11 +26,12 @@ class Lines:
     def __init__(self, fd: int, name: str, null: bool, counted: bool) -> None:
         self.total: int | None = None
         self._fd, self._name, self._null, self._counted = fd, name, null, counted
+        self.is_file = stat.S_ISREG(os.fstat(fd).st_mode)
         self._ready = select.poll()
         self._ready.register(fd, select.POLLIN)
 
     def __iter__(self) -> Iterator[bytes]:
-        if self._counted and stat.S_ISREG(os.fstat(self._fd).st_mode):
+        if self._counted and self.is_file:
             start = os.lseek(self._fd, 0, os.SEEK_CUR)
             self.total = sum(map(self._count, self._chunks()))
             os.lseek(self._fd, start, os.SEEK_SET)

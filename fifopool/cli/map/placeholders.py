@@ -3,14 +3,28 @@
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import Callable, Sequence
 
 from ...errors import BadValue
 from .rows import Row
 
-_BRACES = re.compile(rb"\{([^{}]*)\}")
-_LIKE_A_NAME = rb"[\w\x80-\xff]([\w\x80-\xff -]*[\w\x80-\xff])?"
+
+def _split(word: bytes) -> tuple[list[bytes], list[bytes]]:
+    """What stands in each innermost pair of braces, and the texts around those. Importing `re` would slow the start."""
+    start, *parts = word.split(b"{")
+    insides, texts = [], [start]
+    for part in parts:
+        inside, closed, after = part.partition(b"}")
+        if closed:
+            insides.append(inside)
+            texts.append(after)
+        else:
+            texts[-1] += b"{" + part
+    return insides, texts
+
+
+def _is_like_a_name(text: bytes) -> bool:
+    return text == text.strip(b" -") and os.fsdecode(text.translate(None, b" -").replace(b"_", b"a")).isalnum()
 
 
 def _stem(path: bytes) -> bytes:
@@ -53,7 +67,7 @@ class Columns:
     """What placeholders may refer to. If rows are `ragged`, only each row can tell whether a number is too high."""
 
     def __init__(self, width: int, ragged: bool, names: list[bytes], sheet: bool) -> None:
-        self.width, self.ragged, self._names, self._sheet = width, ragged, names, sheet
+        self.width, self.ragged, self._names, self.sheet = width, ragged, names, sheet
 
     def find(self, text: bytes) -> Placeholder | None:
         """The placeholder that `{text}` is, if it is one."""
@@ -83,15 +97,22 @@ class Columns:
         if _number(name):
             count = "only one column" if self.width == 1 else f"only {self.width} columns"
             raise BadValue(f"cannot use {_shown(text)}: the input has {count}; to keep the braces, use --shell")
-        if self._sheet and name != b"0" and re.fullmatch(_LIKE_A_NAME, name):
+        if self.sheet and name != b"0" and _is_like_a_name(name):
             names = os.fsdecode(b", ".join(self._names))[:200]
             why = f"no column has that name; the header has {names}" if self._names else "names need --header"
             raise BadValue(f"cannot use {_shown(text)}: {why}")
 
+    def refuse_unquoted(self, word: bytes) -> None:
+        """The shell splits {E-mail address} into two words, unless it is quoted."""
+        _, brace, start = word.rpartition(b"{")
+        for name in self._names if brace else ():
+            if name.startswith(start + b" "):
+                raise BadValue(f"cannot use {_shown(name)} as two words: put quotes around it")
+
     def in_script(self, script: bytes) -> Placeholder | None:
         """The first placeholder in a shell script. What follows a $ is the shell's own."""
-        texts = (found[1] for found in _BRACES.finditer(script) if script[found.start() - 1 : found.start()] != b"$")
-        return next(filter(None, map(self.find, texts)), None)
+        pairs = zip(*_split(script), strict=False)
+        return next(filter(None, (self.find(inside) for inside, before in pairs if not before.endswith(b"$"))), None)
 
 
 def _number(name: bytes) -> int:
@@ -107,10 +128,11 @@ class Word:
     """One word of the command, as text and placeholders."""
 
     def __init__(self, word: bytes, columns: Columns) -> None:
-        start, *rest = _BRACES.split(word)
+        columns.refuse_unquoted(word)
+        insides, (start, *afters) = _split(word)
         self.texts = [start]  # one more than the placeholders, which stand between them
         self.placeholders: list[Placeholder] = []
-        for inside, after in zip(rest[::2], rest[1::2], strict=True):
+        for inside, after in zip(insides, afters, strict=True):
             if placeholder := columns.find(inside):
                 self.placeholders.append(placeholder)
                 self.texts.append(after)

@@ -105,7 +105,7 @@ class Plan:
             if logged_as is not None:
                 yield number, Job((row,), turn, logged_as, folder)
                 turn += 1
-        if resume and turn:
+        if resume and turn and not self._options.quiet:
             resume.warn_if_nothing_matched()
 
     def _group_jobs(
@@ -113,5 +113,5 @@ class Plan:
     ) -> Iterator[tuple[int, Job]]:
         for turn, (number, group) in enumerate(zip(numbers, grouping.groups(rows), strict=False)):
             yield number, Job(group, turn, number, b"" if isinstance(group[0], BadRow) else b"%d" % number)
-        if resume and self._total:
+        if resume and self._total and not self._options.quiet:
             resume.warn_if_nothing_matched()

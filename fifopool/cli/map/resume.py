@@ -7,8 +7,8 @@ from itertools import chain, count, groupby, islice, repeat
 
 from ...jobs.history import History, Stacks
 from ...jobs.joblog import LogRow, read_rows
-from ...jobs.quoting import Respeller, unescaped
 from .groups import Grouping
+from .respell import Respeller, unescaped
 from .rows import BadRow, Replay, Row
 from .summary import Summary
 from .template import Template

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Callable, Iterator
-from itertools import chain
+from itertools import chain, islice
 
 from ...errors import BadValue
 from .lines import LONGEST, Lines
@@ -13,6 +13,7 @@ from .options import MapOptions
 from .rows import Row, bad_row
 from .source import Source
 
+_MOST_TITLES = 20
 _SEPARATORS = {b"\t": "\\t", b";": ";", b",": ",", b"|": "|"}
 _TRIMS: dict[str, Callable[[bytes], bytes]] = {"n": bytes, "l": bytes.lstrip, "r": bytes.rstrip, "lr": bytes.strip}
 
@@ -62,18 +63,28 @@ class Sheet(Source):
         if advice and (options.header or options.colsep is None):
             raise BadValue(f"cannot read {self.name}: line {line} has only one column{advice}")
         if options.header:
-            self.names = [field.strip() for field in fields]
-            while not self.names[-1]:  # a spreadsheet pads its rows to the last column that was ever touched
-                self.names.pop()
-            self.width = len(self.names)
-            if not (first := next(self._records, None)):
-                return
-            if self.width == 1 and any(first[1][1:]):
-                raise BadValue(
-                    f"cannot read {self.name}: line {line} names one column, and line {first[0]} has more; "
-                    "if it is a title above the header, remove it"
-                )
-        self._records = chain([first], self._records)
+            self._take_names(line, fields)
+        else:
+            self._records = chain([first], self._records)
+
+    def _take_names(self, line: int, fields: list[bytes]) -> None:
+        self.names = [field.strip() for field in fields]
+        while not self.names[-1]:  # a spreadsheet pads its rows to the last column that was ever touched
+            self.names.pop()
+        self.width = len(self.names)
+        if not self._options.csv and self.names[0].startswith(b'"'):
+            raise BadValue(f"cannot read {self.name}: the names in line {line} are quoted; add --csv")
+        if self.width > 1:
+            return
+        # Titles may take several lines. But to look that far into a pipe could hold up its first job.
+        may_wait = isinstance(self._lines, Lines) and not self._lines.is_file
+        below = list(islice(self._records, 1 if may_wait else _MOST_TITLES))
+        self._records = chain(below, self._records)
+        if wider := next((number for number, row in below if any(row[1:])), None):
+            raise BadValue(
+                f"cannot read {self.name}: line {line} names one column, and line {wider} has more; "
+                "if it is a title above the header, remove it"
+            )
 
     def _read(self) -> _Records:
         options = self._options

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import Sequence
 
 from ...errors import BadValue
@@ -51,6 +50,8 @@ def _check_script(script: bytes, columns: Columns, by_option: bool) -> None:
 
 def _used_by_script(script: bytes, columns: Columns) -> set[int]:
     """A number beyond the columns is left out: it belongs to a function, or to awk."""
+    import re
+
     used = {int(short or long) for short, long in re.findall(rb"\$(?:([1-9])|\{([1-9]\d?)[}%#/])", script)}
     if not columns.ragged and re.search(rb"\$\{?[@*]", script):
         used.add(columns.width)
@@ -86,9 +87,13 @@ class Template:
         self.needs_slots = any(each.text == b"slot" for each in placeholders)
         self.picks_columns = any(each.column for each in placeholders)
         self.used = {abs(each.column) for each in placeholders if each.column}  # the columns that a row must have
-        if script is not None:
+        if script is not None and columns.sheet:
             self.used |= _used_by_script(script, columns)
-        elif not columns.ragged and any(isinstance(word, Word) and 0 in word.columns for word in self._words):
+        elif (
+            script is None
+            and not columns.ragged
+            and any(isinstance(word, Word) and 0 in word.columns for word in self._words)
+        ):
             self.used.update(range(1, columns.width + 1))
 
     def _fill(self, word: Word, rows: Sequence[Row], number: bytes, slots: bytes) -> list[bytes]:
