@@ -152,6 +152,8 @@ def test_few_descriptors_lose_no_job(world, descriptors, peak):
     process = world.start("bash", "-c", script, stdout=subprocess.PIPE)
     world.await_running(peak)
     world.open()
+    with open("nap", "r+b", buffering=0) as nap:  # under load, bash 4.4 can miss the timeout of a job's `read -t`
+        nap.write(b"\n" * 200)
     assert process.communicate()[0] == b"200\n"
 
 
