@@ -110,6 +110,10 @@ class JobToken(Token):
     def note_pid(self, pid: int) -> None:
         self._held().note_pid(pid)
 
+    def abandon(self) -> None:
+        """End the hold of a job that was killed, and so may have left processes running."""
+        self.release()
+
     def detach(self) -> None:
         """From now on only the job counts: if it dies, the keeper gives the token back."""
         self._held().detach()
