@@ -12,6 +12,7 @@ from ..errors import PoolError
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
     from typing import Any
 
 
@@ -44,11 +45,40 @@ def fork() -> int:
         # As multiprocessing's own children do, or its queues and proxies would use the parent's connections.
         util._finalizer_registry.clear()
         util._run_after_forkers()
+    if pid == 0 and "numpy.random.mtrand" in sys.modules:
+        reseed_numpy()
     return pid
 
 
+def reseed_numpy() -> None:
+    """Python gives `random` a new seed in a forked child, but numpy's global generator would repeat the parent's."""
+    try:
+        mtrand = sys.modules["numpy.random.mtrand"]
+        mtrand._rand._bit_generator.lock._at_fork_reinit()  # another thread may have been drawing at the fork
+        mtrand.seed()
+    except (KeyError, AttributeError):  # it is not imported, or only half
+        pass
+
+
+def _await_threads() -> None:
+    """Wait for the threads that are not daemons, as the end of a program does."""
+    threading = sys.modules.get("threading")
+    if not threading or threading.active_count() == 1:
+        return
+    for hook in reversed(threading._threading_atexits):  # these end the idle threads of executors
+        try:
+            hook()
+        except RuntimeError:  # it tried to join this thread, which was an executor's in the parent
+            pass
+    this = threading.current_thread()
+    while others := [each for each in threading.enumerate() if each.is_alive() and not (each.daemon or each is this)]:
+        others[0].join()
+
+
 def before_exit() -> None:
-    """What a child owes before `os._exit`: its output, and what it put in multiprocessing's queues."""
+    """What a child owes before `os._exit`: its threads' work, its output, and its puts to multiprocessing's queues."""
+    if _thread._count():
+        _await_threads()
     if util := sys.modules.get("multiprocessing.util"):
         util._run_finalizers()
     flush()
@@ -70,22 +100,22 @@ def pack_value(value: object) -> bytes:
         return pack_error(error, "cannot pickle the result")
 
 
-def pack_error(error: BaseException, failed: str | None = None) -> bytes:
+def pack_error(error: BaseException, failed: str | None = None, pickle: Callable[[object], bytes] = dumps) -> bytes:
     import traceback
 
     summary = traceback.format_exception_only(error)[-1].strip()
     trace = "".join(traceback.format_exception(error))
     try:
-        pickled = dumps(PoolError(f"{failed}: {summary}") if failed else error)
+        pickled = pickle(PoolError(f"{failed}: {summary}") if failed else error)
     except Exception as why:
         pickled = dumps(PoolError(f"cannot pickle the exception {summary}: {why}"))
     return dumps((pickled, summary, trace))
 
 
-def unpack(data: bytes | bytearray | memoryview) -> tuple[Any, BaseException | None]:
+def unpack(data: bytes | memoryview, load: Callable[[Any], Any] = loads) -> tuple[Any, BaseException | None]:
     """The value and None, or None and the exception."""
     try:
-        parts = loads(data)
+        parts = load(data)
     except Exception as why:
         return None, PoolError(f"cannot unpickle the result: {why!r}")
     if len(parts) == 1:
