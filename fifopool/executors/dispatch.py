@@ -1,254 +1,250 @@
 """Matching queued tasks with tokens.
 
-There are at most as many lanes as the limit. One idle lane at a time waits for a token, and only then picks its task.
+Each lane has a thread. For each queue, one idle lane at a time requests a token, and picks its task only once it
+has one. So a task that comes late can still overtake, and an executor has one request in the pool's queue.
 """
 
 from __future__ import annotations
 
-import logging
-import threading
 from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from itertools import count
+from queue import Empty, SimpleQueue
+from threading import Thread, current_thread, get_ident
 from time import monotonic, sleep
+from typing import Any
 
 from ..client.client import Client
 from ..client.nesting import thread_jobs
 from ..client.token import TURN_SECONDS, JobToken
 from ..errors import BadValue, Cancelled
 from ..jobs.child import PATIENCE_SECONDS, is_shortage
-from .lane import Lane, deliver, log
-from .tasks import Task, TaskQueue
+from .backlog import Backlog
+from .tasks import Ending, Lane, Parent, Task, TaskQueue, Weight, deliver
 
 _ANY_NUMBER = 1 << 16
+_REST_SECONDS = 1.0  # without a task, before a lane gives back memory, or ends if it is one too many
+
+
+class _LaneThread(Thread):
+    """A daemon, so that Ctrl-C need not wait for its task. To the task it denies that.
+
+    A new thread copies this flag from its starter, and a task's threads must not be cut off at exit.
+    """
+
+    _running = False
+
+    def run(self) -> None:
+        self._running = True
+        super().run()
+
+    @property
+    def daemon(self) -> bool:  # type: ignore[override]
+        return not (self._running and current_thread() is self)
 
 
 class Dispatcher:
     def __init__(
-        self,
-        client: Client,
-        new_lane: Callable[[Dispatcher], Lane],
-        paused: bool,
-        on_lane_end: Callable[[], None],
+        self, client: Client, new_lane: Callable[[Backlog], Lane], name: str, cap: int | None, priority: int | None
     ) -> None:
-        self.lock = threading.RLock()
-        self.paused = paused
-        self.draining = False  # no more tasks will come, so idle lanes end
-        self.broken: BaseException | None = None
-        self.lanes: dict[Lane, threading.Thread] = {}
-        self.lender = client.lender()
-        self._client, self._new_lane, self._on_lane_end = client, new_lane, on_lane_end
-        self._threads: list[threading.Thread] = []  # of lanes that are ending
-        self._queue = TaskQueue()
-        self._changed = threading.Condition(self.lock)
-        self._idle = 0  # lanes that are not running a task
-        self._sleeping = 0
-        self._wanted = 0  # the weight that a lane is waiting for
-        self._batched: float | None = None  # the priority of the tasks that may wait inside a batch
-        self._most = 1  # lanes
-        self._room = _ANY_NUMBER  # the lanes that descriptors and processes have been found to allow
+        self.backlog = backlog = Backlog(client)
+        self.paused = False
+        self.lanes: dict[Lane, Thread] = {}
+        self.maker = backlog.caller()  # the task that made this executor, if it runs in a thread
+        self._client, self._new_lane, self._priority = client, new_lane, priority
+        self._names = (f"{name}_{number}" for number in count())
+        self._ending: list[Thread] = []
+        self._idle = 0  # lanes that have neither a request nor a task
+        self._limit = 1
+        self._cap = cap or _ANY_NUMBER
+        self._room = self._cap  # lowered when descriptors or processes run out
         self._short_since = 0.0
-        self.adjust()
 
-    def push(self, task: Task) -> None:
-        with self.lock:
-            if self.broken:
-                raise self.broken
-            self._queue.level(task.priority).append(task)
-            if self._batched is not None and task.priority > self._batched:
-                self._recall_all()
-            if self._wanted:
-                if task.weight != self._wanted:
-                    self._client.wake()
-            elif self._sleeping or len(self.lanes) < self._most:
-                self._rouse()
-
-    def adjust(self) -> bool:
-        """Follow the limit, `paused` and `draining`. Says whether all work is over."""
-        with self.lock:
+    def tend(self) -> bool:
+        """Follow the limit and the flags. Says whether all work is over."""
+        backlog = self.backlog
+        if backlog.cancelling:
+            backlog.cancel()
+        if backlog.broken:
+            self._fail(backlog.drop(), backlog.broken)
+        with backlog.lock:
+            closed = backlog.closed
             if not self._client.closed:
                 limit = self._client.limit
-                self._most = self._room if limit is None else max(1, min(limit, self._room))
-            if self.draining or len(self.lanes) > self._most:
-                self._sleeping = 0
-                self._changed.notify_all()
-            self._rouse()
-            return self.draining and not self.lanes and not self._queue.head()
+                self._limit = _ANY_NUMBER if limit is None else max(1, limit)
+            self._review()
+            waiting = backlog.head()
+            while closed and not waiting and backlog.sleepers:
+                backlog.ring()
+            backlog.over = closed and not (waiting or self.lanes)
+            # When no thread can be started, as in Python 3.12.1 once the program is ending, this one does the work.
+            stand_in = self._add_lane(current_thread()) if waiting and not self.lanes and self._unserved() else None
+        if stand_in:
+            self._drive(stand_in)
+        while self._ending:
+            if (thread := self._ending.pop()) is not current_thread():
+                thread.join()
+        return backlog.over
 
-    def _rouse(self) -> None:
-        if self._wanted or self.paused or not self._queue.head():
+    def _lender(self, parent: Parent | None) -> Any:
+        """Whose token to borrow: the parent's, the maker's, or that of the job which this whole process is."""
+        parent = parent or self.maker
+        return parent.lender if parent and parent.running else self._client.lender()
+
+    def _add_lane(self, thread: Thread) -> Lane:
+        lane = self._new_lane(self.backlog)
+        self.lanes[lane] = thread
+        self._idle += 1
+        return lane
+
+    def _unserved(self) -> TaskQueue | None:
+        """A queue that needs a lane to make a request. A parent's comes first, since its token lies idle."""
+        backlog, main = self.backlog, self.backlog.main
+        if self.paused or backlog.cancelling or backlog.broken:
+            return None
+        for queue in backlog.lent.values():
+            if not queue.wanted and self._next_weight(queue):
+                return queue
+        return main if not main.wanted and main.lanes < self._limit and main.head() else None
+
+    @staticmethod
+    def _next_weight(queue: TaskQueue) -> Weight:
+        head = queue.head()
+        return head.weight if head and (queue.parent is None or queue.parent.running) else 0
+
+    def _outdated(self, queue: TaskQueue) -> bool:
+        """Whether the queue's request should be withdrawn."""
+        with self.backlog.lock:
+            if self._next_weight(queue) != queue.wanted:
+                return True
+            no_other_lane = not self._idle and len(self.lanes) >= self._room
+            return queue.parent is None and no_other_lane and self._unserved() is not None
+
+    def _review(self) -> None:
+        """Withdraw outdated requests, and find a lane for a queue that has none. Called under the lock."""
+        backlog = self.backlog
+        if not (backlog.head() or backlog.lent or backlog.main.wanted):
             return
-        if self._sleeping:
-            self._sleeping -= 1
-            self._changed.notify()
-        elif not self._idle and len(self.lanes) < self._most:
-            lane = self._new_lane(self)
-            thread = threading.Thread(target=self._drive, args=(lane,), name="fifopool-lane", daemon=True)
-            self.lanes[lane] = thread
-            self._idle += 1
+        for token, queue in list(backlog.lent.items()):
+            if not (queue.wanted or self._next_weight(queue)):
+                del backlog.lent[token]
+        for queue in (backlog.main, *backlog.lent.values()):
+            if queue.wanted and self._outdated(queue):
+                self._client.wake()
+        if self._idle > len(backlog.sleepers) or not self._unserved():  # in the first case, a lane is on its way
+            return
+        if self._idle:
+            backlog.ring()
+        elif len(self.lanes) < self._room:
+            thread = _LaneThread(target=lambda: self._drive(lane), name=next(self._names), daemon=True)
+            lane = self._add_lane(thread)
             try:
                 thread.start()
-            except RuntimeError:  # no thread to be had; `adjust` tries again
+            except RuntimeError:  # no thread to be had; `tend` tries again
                 del self.lanes[lane]
                 self._idle -= 1
 
-    def put_back(self, lane: Lane, count: int) -> None:
-        """Queue the last tasks of a lane's batch again."""
-        with self.lock:
-            if count:
-                tasks = lane.batch[-count:]
-                del lane.batch[-count:]
-                for task in tasks:
-                    task.lane = None
-                self._queue.put_back(tasks)
-                self._client.wake()
-                self._rouse()
-
-    def recall(self, lane: Lane) -> None:
-        with self.lock:
-            self.put_back(lane, lane.unstarted())
-
-    def _recall_all(self) -> None:
-        self._batched = None
-        for lane in list(self.lanes):
-            self.recall(lane)
-
-    def has_started(self, task: Task) -> bool:
-        with self.lock:
-            if task.lane and task in task.lane.batch:
-                self.recall(task.lane)
-            return task.lane is not None
-
-    def _drop(self, tasks: list[Task] | None) -> list[Task]:
-        with self.lock:
-            if self._batched is not None and (tasks is None or any(task.lane for task in tasks)):
-                self._recall_all()
-            found = self._queue.all() if tasks is None else tasks
-            dropped = [task for task in found if not (task.lane or task.dropped)]
-            self._queue.drop(dropped)
-            if self._wanted and self._outdated():
-                self._client.wake()
-            return dropped
-
-    def cancel(self, tasks: list[Task] | None = None) -> None:
-        """Cancel those of these tasks, or of all, that have not started."""
-        for task in self._drop(tasks):
-            task.cancelled_in_queue()
-
-    def _outdated(self) -> bool:
-        with self.lock:
-            head = self._queue.head()
-            return head is None or head.weight != self._wanted
-
-    def _take(self, lane: Lane, weight: int) -> bool:
-        """Give a lane that has a token its next batch. Called under the lock."""
-        head = self._queue.head()
-        if head and self._batched not in (None, head.priority):
-            self._recall_all()
-            head = self._queue.head()
-        if head is None or head.weight != weight:
-            return False
-        debug = log.isEnabledFor(logging.DEBUG)
-        lane.batch = self._queue.take(head, 1 if debug else lane.stride)
-        for task in lane.batch:
-            task.lane = lane
-        if len(lane.batch) > 1:
-            self._batched = head.priority
-        if debug:
-            log.debug("task started: %s, priority %s", head.name, head.priority)
-        return True
-
-    def _await_work(self, lane: Lane) -> int:
-        """Become the lane that waits for a token, and return the weight. 0 means that this lane should end."""
-        with self.lock:
-            while True:
-                head = self._queue.head()
-                if len(self.lanes) > self._most or (self.draining and not head):
-                    self._threads.append(self.lanes.pop(lane))
+    def _await_work(self, lane: Lane, bell: SimpleQueue[None]) -> TaskQueue | None:
+        """The queue to make a request for, or None when this lane should end."""
+        backlog, rested, stand_in = self.backlog, False, not isinstance(self.lanes[lane], _LaneThread)
+        while True:
+            with backlog.lock:
+                closed, waiting = backlog.closed, backlog.head()
+                queue = self._unserved()
+                spare = not queue and (stand_in or (rested and len(self.lanes) > self._limit))
+                if spare or len(self.lanes) > self._room or (closed and not waiting):
+                    self._ending.append(self.lanes.pop(lane))
                     self._idle -= 1
-                    self._rouse()
-                    return 0
-                if head and not (self._wanted or self.paused):
-                    self._wanted = head.weight
-                    return head.weight
-                if not head:
-                    lane.stride, self._room = 1, _ANY_NUMBER
-                self._sleeping += 1
-                self._changed.wait()
+                    return None
+                if queue and (weight := self._next_weight(queue)):
+                    queue.wanted = weight
+                    queue.lanes += 1
+                    self._idle -= 1
+                    if backlog.lent:
+                        self._review()
+                    return queue
+                if not waiting:
+                    lane.stride, self._room = 1, self._cap
+                backlog.sleepers.append(bell)
+                self._review()
+            try:
+                bell.get(timeout=_REST_SECONDS)
+                rested = False
+            except Empty:
+                rested = True
+                with suppress(ValueError):  # it was rung just now
+                    backlog.sleepers.remove(bell)
+                lane.rest()
 
     def _drive(self, lane: Lane) -> None:
-        while weight := self._await_work(lane):
-            token = None
+        bell: SimpleQueue[None] = SimpleQueue()
+        while queue := self._await_work(lane, bell):
+            weight = queue.wanted
             try:
-                try:
-                    token = self._client.acquire_for_job(weight, self.lender, None, self._outdated)
-                finally:
-                    with self.lock:
-                        self._wanted = 0
-                        busy = token is not None and self._take(lane, weight)
-                        self._idle -= busy
-                        self._rouse()
-                if busy:
-                    self._work(lane, token, weight)
+                deliver(self._serve(lane, queue, weight))
             except Cancelled:
                 pass
             except BadValue as error:  # a shrink has made this weight impossible
-                with self.lock:
-                    heavy = self._drop([task for task in self._queue.all() if task.weight == weight])
+                with self.backlog.lock:
+                    heavy = self.backlog.drop([task for task in queue.all() if task.weight == weight])
                 self._fail(heavy, error)
             except BaseException as error:
                 if not self._make_do(lane, error):
-                    self._break(lane, error)
-            finally:
-                if token:
-                    token.__exit__(None, None, None)
-        self._on_lane_end()
+                    self.backlog.broken = self.backlog.broken or error
+                    tasks, lane.bundle = lane.bundle, []
+                    self._fail(tasks + self.backlog.drop(), error)
+            with self.backlog.lock:
+                queue.lanes -= 1
+                self._idle += 1
+        self.backlog.bell.put(None)
         lane.close()
 
-    def join_ended(self) -> None:
-        while self._threads:
-            self._threads.pop().join()
-
-    def _work(self, lane: Lane, token: JobToken, weight: int) -> None:
-        turn_ends = monotonic() + TURN_SECONDS
-        thread_jobs[threading.get_ident()] = token
+    def _serve(self, lane: Lane, queue: TaskQueue, weight: Weight) -> list[Ending]:
+        """Get a token and use it. It is back before the last results go out, so their reader finds the pool whole."""
+        backlog, token, busy = self.backlog, None, False
         try:
-            while True:
-                endings = lane.run(token)
-                lane.batch, self._short_since = [], 0.0
-                # Brief tasks share a token for one turn, as brief holds do in `acquire`.
-                with self.lock:
-                    more = self._queue.head() and monotonic() < turn_ends and not token.exposed
-                if not more:
-                    break
-                deliver(endings)
-                endings = []
-                with self.lock:
-                    if token.exposed or not self._take(lane, weight):
-                        break
-            del thread_jobs[threading.get_ident()]
-            token.release()  # first, so that whoever sees the last result finds the pool whole
-            deliver(endings)
+            try:
+                lender, outdated = self._lender(queue.parent), partial(self._outdated, queue)
+                token = self._client.acquire_for_job(weight, lender, None, outdated, self._priority)  # type: ignore[arg-type, unused-ignore]
+            finally:
+                with backlog.lock:
+                    queue.wanted = 0
+                    if token:
+                        busy = backlog.take(queue, lane, weight)
+                        self._review()
+            return self._work(lane, queue, token, weight) if busy else []
         finally:
-            thread_jobs.pop(threading.get_ident(), None)
-            with self.lock:
-                self._idle += 1
+            thread_jobs.pop(get_ident(), None)
+            if token:
+                killed, lane.killed = lane.killed, False
+                token.abandon() if killed else token.release()
+
+    def _work(self, lane: Lane, queue: TaskQueue, token: JobToken, weight: Weight) -> list[Ending]:
+        """Brief tasks share a token for one turn, as brief holds do in `acquire`."""
+        backlog, turn_ends = self.backlog, monotonic() + TURN_SECONDS
+        thread_jobs[get_ident()] = token
+        while True:
+            endings = lane.run(token)
+            lane.bundle, self._short_since = [], 0.0
+            if token.exposed or monotonic() >= turn_ends or not backlog.has_more(queue):
+                return endings
+            deliver(endings)
+            with backlog.lock:
+                if token.exposed or monotonic() >= turn_ends or not backlog.take(queue, lane, weight):
+                    return []
 
     def _make_do(self, lane: Lane, error: BaseException) -> bool:
         """When descriptors or processes run out, go on with one lane fewer. The last one keeps trying for a while."""
-        with self.lock:
+        with self.backlog.lock:
             self._short_since = self._short_since or monotonic()
             if not is_shortage(error) or (len(self.lanes) == 1 and monotonic() > self._short_since + PATIENCE_SECONDS):
                 return False
-            self._most = self._room = max(1, len(self.lanes) - 1)
-            self.put_back(lane, len(lane.batch))
+            self._room = max(1, len(self.lanes) - 1)
+            self.backlog.put_back(lane, len(lane.bundle))
         sleep(0.02)
         return True
 
-    def _break(self, lane: Lane, error: BaseException) -> None:
-        with self.lock:
-            self.broken = self.broken or error
-            tasks, lane.batch = lane.batch, []
-        self._fail(tasks + self._drop(None), error)
-
     @staticmethod
     def _fail(tasks: list[Task], error: BaseException) -> None:
-        deliver((task, None, error) for task in tasks)
+        deliver([(task, None, error) for task in tasks])

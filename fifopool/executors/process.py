@@ -1,247 +1,225 @@
-"""`ProcessExecutor`. A lane sends brief tasks to its worker in batches, and takes back those that wait too long."""
+"""`ProcessExecutor`. A lane sends brief tasks to its worker in bundles, and takes back those that wait too long."""
 
 from __future__ import annotations
 
-import os
-import select
+import multiprocessing
 import signal
+import threading
 import time
-from collections.abc import Callable
-from concurrent.futures.process import BrokenProcessPool
-from pickle import HIGHEST_PROTOCOL, dumps
-from types import BuiltinFunctionType, FunctionType, ModuleType
-from typing import TYPE_CHECKING, Any
+from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
+from contextlib import suppress
+from multiprocessing.context import BaseContext
+from typing import Any
 
 from ..client.token import TURN_SECONDS, JobToken
-from ..errors import WorkerDied, whole_number
-from ..jobs import family, outcome
-from ..jobs.child import INTERRUPT_SECONDS, Child
-from .base import PoolExecutor
-from .dispatch import Dispatcher
-from .lane import Ending, Lane, deliver
-from .worker import FRAME, ForkServer, send
+from ..errors import BadValue, WorkerDied, whole_number
+from ..jobs import family
+from ..jobs.child import INTERRUPT_SECONDS
+from .backlog import Backlog
+from .base import Initializer, PoolArgument, PoolExecutor, by_position
+from .memory import standard_pickler
+from .remote import MOST_TASKS, Remote
+from .service import Workers
+from .starters import ContextStarter, Forker
+from .tasks import Ending, Lane, deliver
+from .worker import Setup
 
-if TYPE_CHECKING:
-    from ..pool import Pool
-
-_MOST_TASKS = 1024  # in one batch
-_MOST_BYTES = 1 << 18
 _RECALL_SECONDS = 0.01
 
 
-class _Worker:
-    """The program's end of one worker process."""
+class TaskWorkerDied(WorkerDied, BrokenProcessPool):
+    """Also what a standard executor raises, so that a program's `except` still catches it."""
 
-    def __init__(self, server: ForkServer) -> None:
-        self._server = server
-        self._fds: list[int] = []
-        try:
-            for flags in (0, 0, os.O_NONBLOCK):
-                self._fds += os.pipe2(flags | os.O_CLOEXEC)
-            inbox, self._tasks, self._results, outbox, self.tickets, self.new_tickets = self._fds
-            pid = server.fork([inbox, outbox, self.tickets])
-            for fd in (inbox, outbox):
-                self._fds.remove(fd)
-                os.close(fd)
-            self.process = Child(pid)
-        except BaseException:
-            for fd in self._fds:
-                os.close(fd)
-            raise
-        self._poll = select.poll()
-        self._poll.register(self._results, select.POLLIN)
-        self._poll.register(self.process.fd, select.POLLIN)
-        self._buffer = bytearray()
-        self.ended = False
-        self.busy_seconds = 0.0
-        self.tasks_done = 0
 
-    def send(self, env: dict[str, str], function: bytes | None, calls: list[bytes]) -> None:
-        """An empty call stands for the initializer, and no calls tell the worker to exit."""
-        head = dumps((env, function, [*map(len, calls)])) if calls else b""
-        try:
-            send(self._tasks, FRAME.pack(len(head), 0) + head, b"".join(calls))
-        except BrokenPipeError:  # `receive` finds it dead
-            pass
+class _Processes(Workers):
+    name = "fifopool-lane"
 
-    def receive(self, seconds: float | None) -> list[tuple[Any, BaseException | None]]:
-        """The outcomes that arrive within this time, if any. Sets `ended` when no more can."""
-        ready = dict(self._poll.poll(None if seconds is None else min(max(0, seconds), 2e6) * 1000))
-        data = os.read(self._results, 65536) if self._results in ready else b""
-        self.ended = bool(ready) and not data
-        buffer, at, outcomes = self._buffer, 0, []
-        buffer += data
-        end = len(buffer)
-        with memoryview(buffer) as view:
-            while at + FRAME.size <= end:
-                size, seconds = FRAME.unpack_from(buffer, at)
-                if at + FRAME.size + size > end:
-                    break
-                at += FRAME.size + size
-                outcomes.append(outcome.unpack(view[at - size : at]))
-                self.busy_seconds = seconds
-        del buffer[:at]
-        return outcomes
+    def __init__(self, setup: Setup, context: Any, max_tasks: int) -> None:
+        forked = context is None or context.get_start_method() == "fork"
+        self.starter = Forker(setup) if forked else ContextStarter(setup, context)
+        self.setup, self.max_tasks = setup, max_tasks
+        self._mutex = threading.RLock()
+        self._live: set[Remote] = set()
+        self._signal = 0
 
-    def close(self) -> int | None:
-        if self.ended:  # a task may have closed the pipe and gone on
-            self.process.signal(signal.SIGKILL)
-        else:
-            self.send({}, None, [])
-        self.process.close()
-        for fd in self._fds:
-            os.close(fd)
-        return self._server.reap(self.process.pid)
+    def new_lane(self, backlog: Backlog) -> Lane:
+        return _ProcessLane(backlog, self)
+
+    def prepare(self) -> None:
+        self.starter.prepare()
+
+    def start(self) -> Remote:
+        worker = Remote(self.starter)
+        with self._mutex:
+            self._live.add(worker)
+            if self._signal:
+                worker.process.signal(self._signal)
+        return worker
+
+    def end(self, worker: Remote) -> int | None:
+        worker.await_exit()
+        with self._mutex:
+            self._live.remove(worker)
+        return worker.close()
+
+    def signal(self, number: int) -> bool:
+        with self._mutex:
+            self._signal = number
+            for worker in self._live:
+                worker.process.signal(number)
+        return True
+
+    def close(self) -> None:
+        self.starter.close()
 
 
 class _ProcessLane(Lane):
-    def __init__(self, dispatcher: Dispatcher, executor: ProcessExecutor) -> None:
-        super().__init__(dispatcher)
-        self._executor = executor
-        self.worker: _Worker | None = None
+    def __init__(self, backlog: Backlog, processes: _Processes) -> None:
+        super().__init__()
+        self._backlog, self._processes = backlog, processes
+        self._worker: Remote | None = None
         self._sent = False
 
     def unstarted(self) -> int:
-        if len(self.batch) < 2:
+        if len(self.bundle) < 2:
             return 0
         if not self._sent:
-            return len(self.batch) - 1
-        try:
-            return len(os.read(self.worker.tickets, _MOST_TASKS)) if self.worker else 0
-        except BlockingIOError:
-            return 0
+            return len(self.bundle) - 1
+        return self._worker.revoke() if self._worker else 0
 
     def run(self, token: JobToken) -> list[Ending]:
+        backlog, processes = self._backlog, self._processes
+        worker = self._ready_worker(token)
         try:
-            worker = self._ready_worker(token)
-            try:
-                function, calls = self._pickle(self._executor._max_tasks - worker.tasks_done)
-            except Exception as error:
-                self.dispatcher.recall(self)
-                return [(self.batch[0], None, error)]
-            with self.dispatcher.lock:
-                self.dispatcher.put_back(self, max(0, len(self.batch) - len(calls)))
-                del calls[len(self.batch) :]
-                if len(calls) > 1:
-                    os.write(worker.new_tickets, bytes(len(calls) - 1))
-                self._sent = True
-            worker.send(token.env, function, calls)
-            del calls
+            edges = worker.pickle(self.bundle[: processes.max_tasks - worker.tasks_done], processes.setup.new_pickler)
+        except Exception as error:
+            backlog.recall(self)
+            return [(self.bundle[0], None, error)]
+        with backlog.lock:
+            backlog.put_back(self, len(self.bundle) + 1 - len(edges))
+            del edges[len(self.bundle) + 1 :]
+            worker.permit(len(self.bundle) - 1)
+            self._sent = True
+        try:
+            worker.send(token.env, edges)
             return self._collect(worker, token)
+        except BaseException as error:  # nobody can say what has run, so nothing may run again
+            worker.ended = self.killed = True
+            self.close()
+            return [(task, None, error) for task in self.bundle if not task.ended]
         finally:
-            with self.dispatcher.lock:
-                if self._sent:
-                    self.batch, self._sent = [], False
+            with backlog.lock:
+                self.bundle, self._sent = [], False
 
-    def _ready_worker(self, token: JobToken) -> _Worker:
-        if self.worker:
-            self.worker.receive(0)
-            if self.worker.ended or self.worker.tasks_done >= self._executor._max_tasks:
-                self.close()
-        if self.worker is None:
-            self.dispatcher.recall(self)  # others need not wait for a worker to start
-            self.worker = worker = _Worker(self._executor._server)
-            token.note_pid(worker.process.pid)
-            if self._executor._initializer:
-                worker.send(token.env, None, [b""])
-                while not ((outcomes := worker.receive(None)) or worker.ended):
-                    pass
-                failure = outcomes[0][1] if outcomes else WorkerDied.of(worker.process.pid, self.close())
-                if failure:
-                    raise BrokenProcessPool(f"the initializer failed: {failure!r}") from failure
-        if self._executor._aborted:
-            self.worker.process.signal(signal.SIGKILL)
-        token.note_pid(self.worker.process.pid)
-        return self.worker
+    def _ready_worker(self, token: JobToken) -> Remote:
+        processes = self._processes
+        if worker := self._worker:
+            worker.receive(0)
+            outdated = worker.generation != processes.starter.generation
+            if not (worker.ended or outdated or worker.tasks_done >= processes.max_tasks):
+                token.note_pid(worker.process.pid)
+                return worker
+        self._backlog.recall(self)  # others need not wait for a worker to start
+        self.close()
+        self._worker = worker = processes.start()
+        token.note_pid(worker.process.pid)
+        if processes.setup.initializer or processes.starter.may_fail:
+            worker.send(token.env, [])
+            while not ((outcomes := worker.receive(None)) or worker.ended):
+                pass
+            if (failure := outcomes[0][1] if outcomes else self._death(worker)) is not None:
+                what = "the initializer" if outcomes else "starting a worker"
+                raise BrokenProcessPool(f"{what} failed: {failure!r}") from failure
+        return worker
 
-    def _pickle(self, most: int) -> tuple[bytes | None, list[bytes]]:
-        """Each call apart, so that none sees what another did to an argument. Raises only for the first."""
-        tasks = self.batch[:most]
-        fn = tasks[0].fn
-        stateless = isinstance(fn, FunctionType) or (
-            isinstance(fn, BuiltinFunctionType) and isinstance(fn.__self__, ModuleType)
-        )
-        function, own = (dumps(fn, HIGHEST_PROTOCOL), None) if stateless else (None, fn)
-        calls: list[bytes] = []
-        size = 0
-        try:
-            for task in tasks:
-                calls.append(call := dumps((own, task.args, task.kwargs), HIGHEST_PROTOCOL))
-                size += len(call)
-                if size > _MOST_BYTES:
-                    break
-        except Exception:
-            if not calls:
-                raise
-        return function, calls
+    def _death(self, worker: Remote) -> WorkerDied:
+        self.killed = True
+        return TaskWorkerDied.of(worker.process.pid, self.close())
 
-    def _collect(self, worker: _Worker, token: JobToken) -> list[Ending]:
-        batch, done = self.batch, 0
-        timeout = batch[0].timeout
-        patience = _RECALL_SECONDS if len(batch) > 1 else timeout
+    def _collect(self, worker: Remote, token: JobToken) -> list[Ending]:
+        backlog, bundle, done = self._backlog, self.bundle, 0
+        timeout = bundle[0].timeout
+        patience = _RECALL_SECONDS if len(bundle) > 1 else timeout
         deadline = None if patience is None else time.monotonic() + patience
         while True:
             outcomes = worker.receive(None if deadline is None else deadline - time.monotonic())
-            endings = [(task, *each) for task, each in zip(batch[done : done + len(outcomes)], outcomes, strict=True)]
+            endings = [(bundle[number], *each) for number, each in enumerate(outcomes, done)]
             done += len(outcomes)
+            del outcomes
             if endings and isinstance(endings[-1][2], KeyboardInterrupt):
-                self.dispatcher.recall(self)
+                backlog.recall(self)
                 time.sleep(INTERRUPT_SECONDS)
             overdue = deadline is not None and time.monotonic() >= deadline
             if worker.ended or (overdue and timeout is None):
-                self.dispatcher.recall(self)
+                backlog.recall(self)
                 deadline = None
-            with self.dispatcher.lock:
-                if done == len(batch):
+            with backlog.lock:
+                if done == len(bundle):
                     break
                 if worker.ended:
-                    self.dispatcher.put_back(self, len(batch) - done - 1)
+                    backlog.put_back(self, len(bundle) - done - 1)
             if worker.ended:
-                return [(batch[done], None, WorkerDied.of(worker.process.pid, self.close()))]
+                return [(bundle[done], None, self._death(worker))]
             if overdue and timeout is not None:
                 family.Family(worker.process.pid, token.id).end(grace=0)
                 self.close()
-                return [(batch[0], None, TimeoutError(f"the task was killed after {timeout} s"))]
+                return [(bundle[0], None, TimeoutError(f"the task was killed after {timeout} s"))]
             deliver(endings)
         worker.tasks_done += done
         fit = int(done * TURN_SECONDS / (worker.busy_seconds + 1e-7))
-        self.stride = max(1, min(fit, 4 * done, _MOST_TASKS))
+        self.stride = max(1, min(fit, 4 * done, MOST_TASKS))
         return endings
 
+    def rest(self) -> None:
+        if self._worker:
+            with suppress(OSError):  # short of descriptors; the next rest tries again
+                self._worker.memory.shrink()
+
     def close(self) -> int | None:
-        with self.dispatcher.lock:
-            worker, self.worker = self.worker, None
-        return worker.close() if worker else None
+        with self._backlog.lock:
+            worker, self._worker = self._worker, None
+        return self._processes.end(worker) if worker else None
 
 
-class ProcessExecutor(PoolExecutor):
-    """Runs each task in a reused worker process, under one of the pool's tokens."""
+class ProcessExecutor(PoolExecutor, ProcessPoolExecutor):
+    """A `ProcessPoolExecutor` whose every task holds one of a pool's tokens.
+
+    `pool` is a `Pool` or a pool's name. A number in its place, or `max_workers` alone, makes a private pool.
+    """
+
+    _new_pickler = staticmethod(standard_pickler)
 
     def __init__(
         self,
-        pool: Pool,
-        initializer: Callable[..., object] | None = None,
+        pool: PoolArgument = None,
+        mp_context: BaseContext | Initializer | None = None,
+        initializer: Initializer | tuple[Any, ...] | None = None,
         initargs: tuple[Any, ...] = (),
         *,
+        max_workers: int | None = None,
         max_tasks_per_child: int | None = None,
+        priority: int | None = None,
         paused: bool = False,
     ) -> None:
-        most = 1 << 62 if max_tasks_per_child is None else max_tasks_per_child
-        self._max_tasks = whole_number("max_tasks_per_child", most, 1)
-        super().__init__(pool, initializer, initargs, paused=paused)
+        context, initializer, initargs = by_position(mp_context, initializer, initargs)
+        if context is None and multiprocessing.get_start_method(allow_none=True):
+            context = multiprocessing.get_context()
+        if not (context is None or hasattr(context, "get_start_method")):
+            raise BadValue(f"bad mp_context {context!r}: pass one such as multiprocessing.get_context('spawn')")
+        most = 1 << 62 if max_tasks_per_child is None else whole_number("max_tasks_per_child", max_tasks_per_child, 1)
+        processes = _Processes(Setup(initializer, initargs, self._new_pickler), context, most)
+        super().__init__(pool, processes, max_workers, None, priority, paused)
 
-    def _new_lane(self, dispatcher: Dispatcher) -> Lane:
-        return _ProcessLane(dispatcher, self)
+    def _chunk(self, chunksize: int) -> int:
+        """Brief tasks are bundled anyway, so this only multiplies `buffersize`."""
+        if chunksize < 1:
+            raise BadValue(f"bad chunksize {chunksize!r}: it must be at least 1")
+        return int(chunksize)
 
-    def _open(self) -> None:
-        self._server = ForkServer(self._initializer, self._initargs)
+    def terminate_workers(self) -> None:
+        """Cancel the queue, send SIGTERM to every worker, and shut down without waiting."""
+        self._service.stop(signal.SIGTERM)
 
-    def _close(self) -> None:
-        self._server.close()
-
-    def _kill_tasks(self) -> bool:
-        with self._dispatcher.lock:
-            for lane in self._dispatcher.lanes:
-                if isinstance(lane, _ProcessLane) and lane.worker:
-                    lane.worker.process.signal(signal.SIGKILL)
-        return True
+    def kill_workers(self) -> None:
+        """Cancel the queue, send SIGKILL to every worker, and shut down without waiting."""
+        self._service.stop(signal.SIGKILL)
