@@ -8,8 +8,10 @@ import sys
 import tempfile
 from pathlib import Path
 
-from . import peers, scale
+from . import executors, peers, scale
 from .measure import seconds
+
+RACES = {**peers.RACES, **executors.RACES}
 
 
 def race(title, contestants, rounds):
@@ -25,7 +27,7 @@ def race(title, contestants, rounds):
 
 
 def main():
-    names = [*peers.RACES, "keeper", "scale"]
+    names = [*RACES, "keeper", "scale"]
     parser = argparse.ArgumentParser(prog="python -m tests.bench", description=__doc__)
     parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(names))
     parser.add_argument("--rounds", type=int, default=5)
@@ -47,7 +49,7 @@ def main():
                 for title, (measure, sizes) in scale.SIZES.items():
                     print(f"{title}:", "; ".join(f"{size:,}: {measure(size)}" for size in sizes), flush=True)
             else:
-                race(*peers.RACES[name], arguments.rounds)
+                race(*RACES[name], arguments.rounds)
 
 
 main()

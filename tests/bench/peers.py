@@ -64,9 +64,6 @@ print(statistics.median(times))""")
 PIPE = "r, w = os.pipe(); os.write(w, b'x')"
 LOCK = "os.environ['FIFOPOOL_DIR'] + '.lock'"
 MP = "import multiprocessing; mp = multiprocessing.get_context('fork')\n"
-SUBMIT = "assert [f.result() for f in [executor.submit(echo, n) for n in range(20000)]][-1]; executor.shutdown()"
-STANDARD = MP + "from concurrent.futures import *; executor = ProcessPoolExecutor(4, mp)"
-PAYLOAD = "assert sum(map(len, executor.map(echo, [b'x' * 2**20] * 100))) == 100 << 20; executor.shutdown()"
 BARE_FORK = """
 for n in range(1000):
     if n >= 4: os.wait()
@@ -140,41 +137,6 @@ RACES = {
             ),
             "bare fork loop": python("", BARE_FORK, per=1000),
             "with a token and a result": python("import pickle", TOKEN_FORK, per=1000),
-        },
-    ),
-    "submit": (
-        "a trivial task by submit",
-        {
-            "ProcessExecutor": python(POOL + "; executor = fifopool.ProcessExecutor(pool)", SUBMIT, per=20000),
-            "ProcessPoolExecutor": python(STANDARD, SUBMIT, per=20000),
-            "Pool.apply_async": python(
-                MP, "with mp.Pool(4) as p: [r.get() for r in [p.apply_async(echo, (n,)) for n in range(20000)]]", 20000
-            ),
-        },
-    ),
-    "map": (
-        "a trivial task by map",
-        {
-            "ProcessExecutor.map": python(
-                POOL, "with fifopool.ProcessExecutor(pool) as e: sum(e.map(echo, range(50000)))", per=50000
-            ),
-            "Pool.imap": python(MP, "with mp.Pool(4) as p: sum(p.imap(echo, range(50000)))", per=50000),
-        },
-    ),
-    "payload": (
-        "100 tasks of 1 MB each way, per task",
-        {
-            "ProcessExecutor": python(POOL + "; executor = fifopool.ProcessExecutor(pool)", PAYLOAD, per=100),
-            "ProcessPoolExecutor": python(STANDARD, PAYLOAD, per=100),
-        },
-    ),
-    "threads": (
-        "a trivial task in a thread",
-        {
-            "ThreadExecutor": python(POOL + "; executor = fifopool.ThreadExecutor(pool)", SUBMIT, per=20000),
-            "ThreadPoolExecutor": python(
-                "from concurrent.futures import *; executor = ThreadPoolExecutor(4)", SUBMIT, per=20000
-            ),
         },
     ),
     "recovery": (
