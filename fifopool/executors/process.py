@@ -53,7 +53,7 @@ class _Processes(Workers):
         with self._mutex:
             self._live.add(worker)
             if self._signal:
-                worker.process.signal(self._signal)
+                worker.signal(self._signal)
         return worker
 
     def end(self, worker: Remote) -> int | None:
@@ -66,7 +66,7 @@ class _Processes(Workers):
         with self._mutex:
             self._signal = number
             for worker in self._live:
-                worker.process.signal(number)
+                worker.signal(number)
         return True
 
     def close(self) -> None:
@@ -117,12 +117,12 @@ class _ProcessLane(Lane):
             worker.receive(0)
             outdated = worker.generation != processes.starter.generation
             if not (worker.ended or outdated or worker.tasks_done >= processes.max_tasks):
-                token.note_pid(worker.process.pid)
+                token.note_pid(worker.pid)
                 return worker
         self._backlog.recall(self)  # others need not wait for a worker to start
         self.close()
         self._worker = worker = processes.start()
-        token.note_pid(worker.process.pid)
+        token.note_pid(worker.pid)
         if processes.setup.initializer or processes.starter.may_fail:
             worker.send(token.env, [])
             while not ((outcomes := worker.receive(None)) or worker.ended):
@@ -134,7 +134,7 @@ class _ProcessLane(Lane):
 
     def _death(self, worker: Remote) -> WorkerDied:
         self.killed = True
-        return TaskWorkerDied.of(worker.process.pid, self.close())
+        return TaskWorkerDied.of(worker.pid, self.close())
 
     def _collect(self, worker: Remote, token: JobToken) -> list[Ending]:
         backlog, bundle, done = self._backlog, self.bundle, 0
@@ -161,7 +161,7 @@ class _ProcessLane(Lane):
             if worker.ended:
                 return [(bundle[done], None, self._death(worker))]
             if overdue and timeout is not None:
-                family.Family(worker.process.pid, token.id).end(grace=0)
+                family.Family(worker.pid, token.id).end(grace=0)
                 self.close()
                 return [(bundle[0], None, TimeoutError(f"the task was killed after {timeout} s"))]
             deliver(endings)

@@ -11,8 +11,7 @@ from pickle import dumps
 from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import Any
 
-from ..jobs import outcome
-from ..jobs.child import Child
+from ..jobs import child, outcome
 from ..store import linux
 from .memory import SPAN, Memory, NewPickler, load
 from .starters import Starter
@@ -33,14 +32,32 @@ class Remote:
             self.memory = Memory(linux.memfd())
             ours.callback(self.memory.close)
             self.memory.write(bytes(4096))
-            self.process = Child(starter.start([inbox, outbox, self._permits, self.memory.fd]))
+            self.pid = starter.start([inbox, outbox, self._permits, self.memory.fd])
+            theirs.close()
+            self._exit = self._watch()
+            ours.callback(os.close, self._exit)
             self._opened = ours.pop_all()
         self._poll = select.poll()
         self._poll.register(self._results, select.POLLIN)
-        self._poll.register(self.process.fd, select.POLLIN)
+        self._poll.register(self._exit, select.POLLIN)
         self.ended = False
         self.busy_seconds = 0.0
         self.tasks_done = 0
+
+    def _watch(self) -> int:
+        """Short of descriptors, give this worker up: the other workers would keep theirs for ever."""
+        try:
+            return linux.pidfd(self.pid)
+        except ProcessLookupError:  # it has ended already, and multiprocessing has reaped it
+            return child.watch(self.pid)
+        except OSError:
+            self.signal(signal.SIGKILL)
+            self._starter.reap(self.pid)
+            raise
+
+    def signal(self, number: int) -> None:
+        with suppress(PermissionError, ProcessLookupError):
+            os.kill(self.pid, number)
 
     def pickle(self, tasks: Sequence[Task], new_pickler: NewPickler) -> list[int]:
         """Write as many calls as are worth one trip, and return their edges. Raises only for the first.
@@ -98,16 +115,15 @@ class Remote:
     def await_exit(self) -> None:
         """A worker that is told to exit first waits for the threads that its tasks started."""
         if self.ended:  # a task may have closed the pipe and gone on
-            self.process.signal(signal.SIGKILL)
+            self.signal(signal.SIGKILL)
         else:
             self._tell(0, 0)
         self._poll.unregister(self._results)
         self._poll.poll()
 
     def close(self) -> int | None:
-        self.process.close()
         self._opened.close()
-        return self._starter.reap(self.process.pid)
+        return self._starter.reap(self.pid)
 
 
 def _pipe(reader: ExitStack, writer: ExitStack) -> tuple[int, int]:
