@@ -15,6 +15,10 @@ class NoSuchPool(PoolError):
     """The pool does not exist, or no longer does."""
 
 
+class TurnedAway(PoolError):
+    """`fifopool cancel` has ended the wait for a token."""
+
+
 class Cancelled(Exception):
     """The caller no longer wants the token."""
 

@@ -8,7 +8,14 @@ import pytest
 from harness import World, await_whole, eventually
 
 import fifopool
-from fifopool.core import registry
+from fifopool.client import control, registry
+from fifopool.store import places
+from fifopool.store.settings import Terms
+
+
+def is_live(pool):
+    folder = pool._client.connection.folder
+    return folder.intact() and not folder.state.ended
 
 
 def descriptors():
@@ -19,7 +26,7 @@ def descriptors():
 def world(tmp_path, monkeypatch):
     """Every test ends with a check for leaked tokens, processes, threads and descriptors."""
     world = World(tmp_path)
-    for name in ("FIFOPOOL", "FIFOPOOL_HOLDS", "MAKEFLAGS", "TMUX"):
+    for name in ("FIFOPOOL", "FIFOPOOL_HOLDS", "FIFOPOOL_CLIENTS", "MAKEFLAGS", "TMUX"):
         monkeypatch.delenv(name, raising=False)
     for name, value in world.env.items():
         monkeypatch.setenv(name, value)
@@ -31,16 +38,16 @@ def world(tmp_path, monkeypatch):
             world.open()
             eventually(lambda: set(world.processes()) <= {*world.keepers(), *world.standbys()})
             for pool in world.opened:
-                if not pool._client.closed and pool._client.member.life.intact() and pool.limit is not None:
+                if not pool._client.closed and is_live(pool) and pool.limit is not None:
                     await_whole(pool)
                 pool.close()
-            for name in registry.names() if world.pools.is_dir() and not world.pools.is_symlink() else ():
+            for name in places.names() if world.pools.is_dir() and not world.pools.is_symlink() else ():
                 try:
-                    life = registry.join(name, None)
+                    connection = registry.join(name, Terms())
                 except fifopool.PoolError:
                     continue
-                registry.remove(life, force=True)
-                life.close()
+                control.remove(connection, None)
+                connection.close()
             eventually(lambda: not world.processes())
     finally:
         world.end()

@@ -142,6 +142,8 @@ class World:
 
     def open(self, name="all"):
         (self.folder / "gates" / name).touch()
+        with open(self.folder / "nap", "r+b", buffering=0) as nap:  # bash 4.4 can miss the time limit of a `read`
+            nap.write(b"\n" * 20)
 
     def log(self):
         return [line.split() for line in (self.folder / "log").read_text().split("\n")[:-1]]  # whole lines only
@@ -203,9 +205,9 @@ def await_whole(pool):
 
 
 def after_a_recount(pool):
-    """Outlast two of the keeper's rounds, for tests that something does *not* happen."""
-    pool._client.life.poke()
-    time.sleep(0.7)
+    """The status once the keeper has swept and recounted twice, for tests that something does *not* happen."""
+    for _ in range(2):
+        pool._client.connection.call("retire", patient=True)  # it checks all this before it declines
     return pool.status()
 
 

@@ -7,29 +7,16 @@ import os
 import sys
 
 from .. import __version__
-from ..errors import BadValue, PoolError
+from ..errors import BadValue, PoolError, TurnedAway
+from ..store import procs
 from ..store.linux import signals
-from . import terminal
+from . import commands, terminal
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import NoReturn
 
-_HELP = """\
-usage: fifopool COMMAND [options]
-
-One concurrency limit, shared by the bash and Python jobs of a host.
-
-commands:
-  run         run one job under a pool's limit, like flock
-  map         run one job for each input line, like xargs -P
-  status      show pools, their holders and their waiters
-  create      make a pool that lasts until `remove` or a reboot
-  resize      change a pool's limit while it is in use
-  remove      end a pool
-  path        print a pool's pipe, for a `read -u 9` script
-  shell-path  print the path of the bash helper
-
+_EXAMPLES = """\
 examples:
   fifopool run -p db -j 2 -- ./nightly-report.sh
   fifopool map -p web -j 200 curl -sSO {} < urls.txt
@@ -38,19 +25,16 @@ examples:
 
 `fifopool COMMAND --help` has the options. `fifopool --version` prints the version."""
 
-_MODULES = {
-    "run": "run",
-    "map": "map.command",
-    "status": "status",
-    **dict.fromkeys(("create", "resize", "remove", "path", "shell-path"), "pools"),
-    "_shell": "shell",
-}
+
+def _help() -> str:
+    rows = "\n".join(f"  {name:<11} {text}" for name, (_, text) in commands.TABLE.items() if text)
+    return f"usage: fifopool COMMAND [options]\n\n{commands.ABOUT}\n\ncommands:\n{rows}\n\n{_EXAMPLES}"
 
 
 def _dispatch(arguments: list[str]) -> int:
     name = arguments[0] if arguments else ""
     if name == "_keeper":
-        from ..core import keeper
+        from ..keeper import main as keeper
 
         keeper.main(*arguments[1:])
     elif name == "_window":
@@ -58,13 +42,13 @@ def _dispatch(arguments: list[str]) -> int:
 
         return tmux.main(arguments[1:])
     elif name in ("-h", "--help", "help"):
-        terminal.say(_HELP)
+        terminal.say(_help())
     elif name in ("-V", "--version"):
         terminal.say(f"fifopool {__version__}")
-    elif name in _MODULES:
-        command = __import__(f"fifopool.cli.{_MODULES[name]}", fromlist=["COMMANDS"]).COMMANDS[name](arguments[1:])
+    elif name in commands.TABLE:
+        command = commands.load(name)(arguments[1:])
         if not command.help:
-            return int(command.main())
+            return command.main()
         terminal.say(command.help_text())
     else:
         what = f"bad command {name!r}: there is no such command" if name else "no command given"
@@ -81,8 +65,6 @@ def _undo_python() -> None:
         signals.signal(signals.SIGINT, signals.SIG_DFL)
     signals.signal(signals.SIGCHLD, signals.SIG_DFL)
     if "LC_CTYPE" in os.environ:  # Python sets it when the locale is C
-        from ..store import procs
-
         if b"\0LC_CTYPE=" not in b"\0" + procs.read(os.getpid(), "environ"):
             del os.environ["LC_CTYPE"]
 
@@ -94,9 +76,9 @@ def main() -> NoReturn:
         status = _dispatch(sys.argv[1:])
     except BrokenPipeError:
         terminal.die_by(signals.SIGPIPE)
-    except PoolError as error:
+    except (PoolError, TimeoutError) as error:
         terminal.complain(str(error))
-        status = 125
+        status = 75 if isinstance(error, TurnedAway) else 125
     except OSError as error:
         terminal.complain(f"cannot use {error.filename}: {error.strerror}" if error.filename else f"failed: {error}")
         status = 125

@@ -23,11 +23,15 @@ def integer(text: str) -> int:
     return int(text)
 
 
+def number(text: str, otherwise: str) -> float:
+    if not (text.isascii() and text.replace(".", "", 1).isdigit() and len(text) < 20):
+        raise ValueError(otherwise)
+    return float(text)
+
+
 def seconds(text: str) -> float:
-    number = text[:-1] if text[-1:] in _UNITS else text
-    if not (number.isascii() and number.replace(".", "", 1).isdigit()):
-        raise ValueError("it must be seconds, such as 30 or 0.5, or a duration such as 90s, 30m, 2h or 1d")
-    return float(number) * _UNITS.get(text[-1], 1)
+    why = "it must be seconds, such as 30 or 0.5, or a duration such as 90s, 30m, 2h or 1d"
+    return number(text[:-1], why) * _UNITS[text[-1]] if text[-1:] in _UNITS else number(text, why)
 
 
 class Option:

@@ -1,62 +1,88 @@
-"""`create`, `resize`, `remove`, `path` and `shell-path`."""
+"""`create`, `resize`, `set` and `remove`."""
 
 from __future__ import annotations
 
-import os
+import time
 
-from ..core import records, registry
-from ..core.life import LASTING
-from ..errors import BadValue, PoolError
-from ..store import procs
-from .options import Command, flag, integer
-from .shared import Limited
-from .terminal import say
+from ..client import control, registry
+from ..errors import BadValue
+from ..store import procs, rows, scripts
+from ..store.settings import Terms
+from .options import Command, flag, optional
+from .shared import Limited, limit
 
 
 class CreateCommand(Limited):
-    usage = "create -j LIMIT NAME"
+    usage = "create [-j LIMIT] [SETTINGS] [--group GROUP] NAME"
     about = """
-Make a pool that lasts until `fifopool remove` or a reboot, so that its users need not know its limit.
+Make a pool that lasts until `fifopool remove`, through reboots too, so that its users need not know its limit.
+It is yours alone, unless it is made for a group. -j 0 creates it paused.
 
 examples:
-  fifopool create -j 4 gpus
-  fifopool run -p gpus --slot-var CUDA_VISIBLE_DEVICES -- python train.py
+  fifopool create -j 4 db
+  sudo fifopool create --group lab --slots 2,3,5 gpus
+  fifopool create -j 20 --rate 10/s api
 """
     counts = range(1, 2)
 
+    group = optional("--group GROUP", "share it with every member of this group", str)
+
     def main(self) -> int:
-        if self.jobs is None:
-            raise BadValue(f"cannot create pool {self.words[0]!r}: it needs a limit; add -j LIMIT")
-        if "/" in self.words[0]:
-            raise BadValue(f"bad pool name {self.words[0]!r}: use letters, digits, '.', '_' and '-'")
-        registry.join(self.words[0], self.jobs).words[LASTING] = 1
+        control.create(self.words[0], self.terms(), self.group)
         return 0
 
 
 class ResizeCommand(Command):
-    usage = "resize NAME LIMIT"
+    usage = "resize NAME LIMIT [--wait]"
     about = """
-Change a pool's limit. Shrinking ends no job, and 0 pauses the pool.
+Change a pool's limit. Shrinking ends no job, and 0 pauses the pool until it is resized again.
 
 examples:
-  fifopool resize db 0     # pause for maintenance
+  fifopool resize db 0 --wait     # drain it for maintenance
   fifopool resize db 4
 """
     counts = range(2, 3)
 
+    wait = flag("--wait", "return only once no more than LIMIT tokens are held")
+
     def main(self) -> int:
         try:
-            limit = integer(self.words[1])
+            new = limit(self.words[1])
         except ValueError as why:
             raise BadValue(f"bad limit {self.words[1]!r}: {why}") from None
-        registry.resize(registry.join(self.words[0], None), limit)
+        connection = registry.join(self.words[0], Terms())
+        control.resize(connection, new)
+        while self.wait and connection.state.minted + connection.state.carried > new:
+            if connection.state.limit > new:
+                raise BadValue(f"cannot wait for {connection.folder.label}: it was resized to {connection.state.limit}")
+            connection.check()
+            time.sleep(0.02)
+        return 0
+
+
+class SetCommand(Limited):
+    usage = "set NAME SETTINGS..."
+    about = """
+Change a pool's settings while it is in use. The value none clears one.
+
+examples:
+  fifopool set api --rate 5/s
+  fifopool set gpus --slots 2,3 --memfree none
+"""
+    counts = range(1, 2)
+
+    def main(self) -> int:
+        if not self.changes():
+            raise BadValue("nothing to set: give --slots, --rate, --memfree, --load or -j")
+        self.terms()
+        control.change(registry.join(self.words[0], Terms()), self.changes())
         return 0
 
 
 class RemoveCommand(Command):
     usage = "remove [--force] NAME"
     about = """
-End a pool.
+End a pool, and delete its settings and history.
 
 examples:
   fifopool remove gpus
@@ -66,55 +92,19 @@ examples:
     force = flag("-f, --force", "even if it is in use: running jobs go on, and waiting ones fail")
 
     def main(self) -> int:
-        registry.remove(registry.join(self.words[0], None), self.force)
+        connection = registry.join(self.words[0], Terms())
+
+        def in_use() -> bool:
+            caller, folder = procs.calling_script(), connection.folder
+            connection.call("sync", "sweep=1")
+            asked = any(
+                link.pid != caller and link.script_lives() and procs.is_shell(link.pid)
+                for link in scripts.links(folder)
+            )
+            return bool(asked or rows.read_all(folder) or control.census(connection, apart_from=caller).processes)
+
+        control.remove(connection, None if self.force else in_use)
         return 0
 
 
-class PathCommand(Limited):
-    usage = "path [-j LIMIT] NAME"
-    about = """
-Print the path of a pool's pipe. The pool lasts at least as long as the calling script.
-
-examples:
-  exec 9<>"$(fifopool path -j 4 db)" || exit
-  read -u 9; { work; echo >&9; } &
-"""
-    counts = range(1, 2)
-
-    def main(self) -> int:
-        life = registry.join(self.words[0], self.jobs)
-        if not (life.foreign or life.words[LASTING]):
-            records.add_member(life, procs.calling_script())
-        say(self.words[0] if life.foreign else life.classic_pipe)
-        return 0
-
-
-class ShellPathCommand(Command):
-    usage = "shell-path"
-    about = """
-Print the path of the bash helper.
-
-examples:
-  source "$(fifopool shell-path)"
-  fifopool_open -j 4 db
-  for table in users orders; do fifopool_spawn dump "$table"; done
-  fifopool_wait
-"""
-    counts = range(1)
-
-    def main(self) -> int:
-        package = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
-        for folder in (package, os.path.dirname(package)):  # installed, or a checkout
-            if os.path.exists(path := f"{folder}/shell/fifopool.sh"):
-                say(path)
-                return 0
-        raise PoolError(f"cannot find the shell helper: {package}/shell is missing; install fifopool again")
-
-
-COMMANDS = {
-    "create": CreateCommand,
-    "resize": ResizeCommand,
-    "remove": RemoveCommand,
-    "path": PathCommand,
-    "shell-path": ShellPathCommand,
-}
+COMMANDS = {"create": CreateCommand, "resize": ResizeCommand, "set": SetCommand, "remove": RemoveCommand}

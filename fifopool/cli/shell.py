@@ -1,81 +1,173 @@
-"""What shell/fifopool.sh leaves to Python. Each action prints values for it to read, one on a line."""
+"""The commands for shell scripts, and what shell/fifopool.sh leaves to Python."""
 
 from __future__ import annotations
 
 import os
+import select
 import sys
+import time
 
+from ..client import nesting
 from ..client.client import Client
-from ..core import books, records
-from ..core.life import Life
-from ..errors import BadValue, Cancelled, PoolError
-from ..jobs.launch import check_variable
-from ..store import linux, procs
-from .shared import RunsJobs
+from ..errors import BadValue, PoolError
+from ..store import folder as folders
+from ..store import linux, places, procs, traces
+from ..store.directory import Directory
+from ..store.settings import Terms
+from .options import Command
+from .shared import Limited
 from .terminal import say
 
-
-def _make_session(life: Life, record: str) -> None:
-    """The files by which `fifopool_wait` learns of jobs. They last as long as `record`."""
-    path = f"{life.path}/shells/{record}"
-    os.close(os.open(f"{path}.tally", os.O_RDONLY | os.O_CREAT, 0o600))
-    try:
-        os.mkfifo(f"{path}.busy", 0o600)
-    except FileExistsError:
-        pass
+_HIGHEST_FD = 254  # that the helper uses
+_HAND_OVER_SECONDS = 60
 
 
-def _open(client: Client, pid: int) -> None:
-    life = client.life
-    if "\n" in life.path:
-        raise BadValue(f"cannot use {life.path}: its name has a newline; set FIFOPOOL_DIR to another folder")
-    record = records.add_member(life, pid)
-    with open(f"{life.holds}/{record}", "rb") as file:
-        try:
-            linux.has_writer(file.fileno())
-        except OSError:
-            raise PoolError(
-                f"cannot use {life.path}: it has no file leases; set FIFOPOOL_DIR to a local folder"
-            ) from None
-    _make_session(life, record)
-    reference = client.member.reference
-    if life.foreign:  # a path through /proc must be that of the shell, which knows its descriptor
-        pipe, reference = client.given, "" if reference.startswith("/proc/") else reference
-    else:
-        pipe = f"{life.path}/pipe"
-    say("\n".join((sys.executable, life.path, str(pipe), record, "1" if client.lender() else "", reference, ".")))
+class PathCommand(Limited):
+    usage = "path [-j LIMIT] NAME"
+    about = """
+Print the path of a pool's pipe, for a classic script. The pool lasts at least as long as the calling script.
 
-
-def _grant(client: Client, options: RunsJobs, pid: int, record: str) -> None:
-    check_variable(options.slot_var)
-    try:
-        token = client.acquire_for_job(options.weight, client.lender(), None, lambda: not procs.alive(pid))
-    except Cancelled:
-        return
-    slots = ",".join(map(str, token.slots)) if options.slot_var else "-"
-    say(f"{slots}\n{token.pass_to(record)[procs.HOLDS_VARIABLE]}")
-
-
-class ShellCommand(RunsJobs):
-    usage = "shell-path"
-    about = ""
-    counts = range(2, 99)
+examples:
+  exec 9<>"$(fifopool path -j 4 db)" || exit
+  read -r _ <&9 || exit; { work; echo >&9; } &
+"""
+    counts = range(1, 2)
 
     def main(self) -> int:
-        action, pid, *rest = self.words
-        if action == "open":
-            if len(rest) > 1:
-                raise BadValue("wrong number of arguments: the usage is `fifopool_open [-j LIMIT] [NAME]`")
-            if (most := os.sysconf("SC_OPEN_MAX")) <= books.BASH_READS_ON:
-                raise PoolError(f"cannot open a pool: `ulimit -n` is {most}, and the helper needs 256")
-            _open(Client(rest[0] if rest else None, self.jobs), int(pid))
-            return 0
-        client = Client(rest[0])  # which also starts the keeper if it is missing, and fails if the pool is gone
-        if action == "grant":
-            _grant(client, self, int(pid), rest[1])
-        elif action == "session":
-            _make_session(client.life, rest[1])
+        from ..jobs import classic
+
+        client, script = Client(self.words[0], self.terms()), procs.calling_script()
+        if client.connection.folder.foreign:
+            say(self.words[0])
+        else:
+            say(classic.bridge(client, script) if classic.needs_bridge(client) else classic.link(client, script))
         return 0
 
 
-COMMANDS = {"_shell": ShellCommand}
+class ShellPathCommand(Command):
+    usage = "shell-path"
+    about = """
+Print the path of the bash helper.
+
+examples:
+  source "$(fifopool shell-path)"
+  fifopool_open -j 4 db
+  for table in users orders; do fifopool_spawn dump "$table"; done
+  fifopool_wait
+"""
+    counts = range(1)
+
+    def main(self) -> int:
+        package = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
+        for folder in (package, os.path.dirname(package)):  # installed, or a checkout
+            if os.path.exists(path := f"{folder}/shell/fifopool.sh"):
+                say(path)
+                return 0
+        raise PoolError(f"cannot find the shell helper: {package}/shell is missing; install fifopool again")
+
+
+class OpenCommand(Limited):
+    """Bash follows links when it opens a file, so we open what it needs, and it takes them from /proc/PID/fd."""
+
+    usage = "_open [-j LIMIT] [SETTINGS] [NAME]"
+    about = "The work of fifopool_open.\n\nexamples:"
+
+    def main(self) -> int:
+        if len(self.words) > 1:
+            raise BadValue("wrong number of arguments: the usage is `fifopool_open [-j LIMIT] [SETTINGS] [NAME]`")
+        if (most := os.sysconf("SC_OPEN_MAX")) <= _HIGHEST_FD:
+            raise PoolError(f"cannot open a pool: `ulimit -n` is {most}, and the helper needs 256")
+        client = Client(self.words[0] if self.words else None, self.terms())
+        connection, folder, lender = client.connection, client.connection.folder, client.lender()
+        if "\n" in folder.path:
+            raise BadValue(f"cannot use {folder.path}: its name has a newline; set FIFOPOOL_DIR to another folder")
+        done, tell_done = os.pipe()
+        fds = (
+            *connection.descriptors(),
+            folder.open_fifo(folders.STOCK, os.O_RDONLY),
+            linux.memfd(),
+            os.pipe()[0],
+            tell_done,
+        )
+        lines = (
+            sys.executable,
+            folder.path,
+            "" if client.reference.startswith("/proc/") else client.reference,
+            self._scratch(folder) if folder.shared else folder.path,
+            f"group={os.getpgrp()} uid={os.geteuid()} ns={connection.namespace}",
+            ",".join(lender.holds + nesting.outer_marks()),
+            str(lender.priority),
+            "group" if folder.shared else "" if connection.keeper_sees_us() else "unseen",
+        )
+        if os.fork() == 0:  # bash reads our output to its end, so another process has to keep the descriptors
+            say("\n".join((*lines, os.path.realpath("/proc/self") + "/fd", " ".join(map(str, fds)))))
+            for fd in range(3):
+                os.close(fd)
+            poll = select.poll()
+            poll.register(done, select.POLLIN)
+            poll.poll(_HAND_OVER_SECONDS * 1000)
+        return 0
+
+    @staticmethod
+    def _scratch(folder: Directory) -> str:
+        """A private folder for the files of jobs that spawn jobs, rid of those that killed ones have left."""
+        path = places.own_folder(places.own_folder(places.default(), create=True) + "/@shells", create=True)
+        with Directory(path) as scratch:
+            for name in scratch.names():
+                try:
+                    old = time.time() - os.lstat(f"{path}/{name}").st_mtime > 86400
+                except FileNotFoundError:
+                    continue
+                if old and not scratch.has_reader(name.partition(".")[0] + ".busy"):
+                    scratch.remove(name)
+        return path
+
+
+class CheckCommand(Command):
+    usage = "_check PIPE"
+    about = "Return once the pool's keeper runs, or say why it cannot.\n\nexamples:"
+    counts = range(1, 2)
+
+    def main(self) -> int:
+        connection = Client(self.words[0], Terms()).connection
+        connection.call("sync")
+        connection.check()
+        return 0
+
+
+class BridgeCommand(Command):
+    usage = "_bridge POOL PID"
+    about = "The work of Pool.path, where that needs a bridge.\n\nexamples:"
+    counts = range(2, 3)
+
+    def main(self) -> int:
+        from ..jobs import classic
+
+        say(classic.bridge(Client(self.words[0], Terms()), int(self.words[1])))
+        return 0
+
+
+class OutlastCommand(Command):
+    usage = "_outlast HOLD SINCE"
+    about = "Keep an inherited ticket open until all that its killed job started has ended.\n\nexamples:"
+    counts = range(2, 3)
+
+    def main(self) -> int:
+        trace = traces.Trace({self.words[0]}, float(self.words[1]))
+        while True:
+            traces.finish(traces.search([trace]))
+            if not trace.found:
+                return 0
+            for process in trace.found.values():
+                while process.still_runs():
+                    time.sleep(0.05)
+
+
+COMMANDS = {
+    "path": PathCommand,
+    "shell-path": ShellPathCommand,
+    "_open": OpenCommand,
+    "_check": CheckCommand,
+    "_bridge": BridgeCommand,
+    "_outlast": OutlastCommand,
+}

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 
-from ..store.linux import signals
+from ..store.linux import signals, write_all
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -70,8 +70,6 @@ def complain(text: str) -> None:
 
 
 def say(text: str) -> None:
-    from ..store.linux import write_all
-
     write_all(1, os.fsencode(f"{text}\n"))
 
 

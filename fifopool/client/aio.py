@@ -1,33 +1,31 @@
-"""Acquiring from asyncio. Coroutines queue on a lock, and one thread waits for the first of them."""
+"""Acquiring from asyncio. Coroutines queue on a lock, and the first of them has a request with the keeper."""
 
 from __future__ import annotations
 
 import asyncio
-import threading
 import weakref
-from collections.abc import Generator
+from collections.abc import Coroutine, Generator
 from typing import TYPE_CHECKING, Any
 
-from ..errors import Cancelled
+from .client import Client
+from .request import Request, Wish
 from .token import Token
 
 if TYPE_CHECKING:
-    from .client import Client
+    from .request import Weight
 
-# One queue for each weight, so that a request that must wait for a resize holds up no other.
+# One queue for each kind of request, so that one which must wait for a resize holds up no other.
 _queues: weakref.WeakValueDictionary[tuple[object, ...], asyncio.Lock] = weakref.WeakValueDictionary()
 
 
-class Acquisition:
+class Acquisition(Coroutine[Any, Any, Token]):
     """What `acquire_async` returns: `await` it for a Token, or use it in `async with`."""
 
-    def __init__(self, client: Client, weight: int, timeout: float | None) -> None:
-        self._client, self._weight, self._timeout = client, weight, timeout
-        self._lender = client.lender()
+    def __init__(self, client: Client, weight: Weight, timeout: float | None, priority: int | None) -> None:
+        self._client, self._weight, self._timeout, self._priority = client, weight, timeout, priority
         self._coroutine: Any = None
         self._tokens: dict[object, list[Token]] = {}  # several tasks may be inside one `async with`
 
-    # With these three it is a coroutine, which `asyncio.create_task` requires.
     def send(self, value: None) -> Any:
         return self._started().send(value)
 
@@ -57,79 +55,60 @@ class Acquisition:
             del self._tokens[task]
 
     async def _acquire(self) -> Token:
+        client, task, token = self._client, asyncio.current_task(), Token()
         loop = asyncio.get_running_loop()
-        key = (loop, self._client, self._weight)
-        if self._timeout is not None and self._timeout <= 0:
-            return self._try()
-        if key not in _queues:
-            try:
-                return self._try()
-            except TimeoutError:
-                pass
-        queue = _queues.setdefault(key, asyncio.Lock())
-        if self._timeout is None:
-            return await self._in_turn(queue)
+        key = (loop, client, self._weight, self._priority)
+        plain = self._weight == 1 and self._priority is None
+        if plain and key not in _queues and client.take_free(token, task):
+            return token
+        timeout = self._timeout
+        deadline = loop.time() + timeout if isinstance(timeout, (int, float)) else None
+        # A task that has a token already must not queue behind those that wait for that token.
+        alone = (deadline is not None and deadline <= loop.time()) or bool(
+            key in _queues and client.holds.of_thread(task)
+        )
+        queue = asyncio.Lock() if alone else _queues.setdefault(key, asyncio.Lock())
+        await self._enter(queue, timeout if deadline else None)
+        try:
+            if not (plain and client.take_free(token, task)):
+                left = timeout if deadline is None else deadline - loop.time()
+                await _fill(token, client.request(Wish(client.lender(task), self._weight, self._priority), left))
+                assert token._hold
+                token._hold.thread = task
+            return token
+        finally:
+            queue.release()
+
+    async def _enter(self, queue: asyncio.Lock, timeout: float | None) -> None:
+        if timeout is None or not queue.locked():
+            await queue.acquire()
+            return
         # Not `wait_for`: before Python 3.12 it can drop a result that comes with the timeout.
-        task = loop.create_task(self._in_turn(queue))
+        entering = asyncio.ensure_future(queue.acquire())
         try:
-            await asyncio.wait([task], timeout=self._timeout)
-            if task.done():
-                return task.result()
-            raise TimeoutError(f"no token of {self._client.member.life.label} came in time")
+            await asyncio.wait([entering], timeout=timeout)
+            if not entering.done():
+                raise TimeoutError(f"no token of {self._client.connection.folder.label} came in time")
         except BaseException:
-            task.cancel()
-            task.add_done_callback(_release_unwanted)
+            if not entering.cancel():
+                queue.release()
             raise
 
-    def _try(self) -> Token:
-        return self._client.acquire_for_job(self._weight, self._lender, timeout=0)
 
-    async def _in_turn(self, queue: asyncio.Lock) -> Token:
-        async with queue:
+async def _fill(token: Token, request: Request) -> None:
+    loop = asyncio.get_running_loop()
+    try:
+        while (hold := request.poll()) is None:
+            ready, fd = asyncio.Event(), request.fd
+            timer = loop.call_later(request.seconds, ready.set)
+            if fd >= 0:
+                loop.add_reader(fd, ready.set)
             try:
-                return self._try()
-            except TimeoutError:
-                pass
-            return await self._from_thread()
-
-    async def _from_thread(self) -> Token:
-        loop = asyncio.get_running_loop()
-        arrived = asyncio.Event()
-        outcome: list[Token | Exception] = []
-        unwanted = threading.Event()
-
-        def wait() -> None:
-            try:
-                outcome.append(self._client.acquire_for_job(self._weight, self._lender, None, unwanted.is_set))
-            except Cancelled:
-                return
-            except Exception as error:
-                outcome.append(error)
-            try:
-                loop.call_soon_threadsafe(arrived.set)
-            except RuntimeError:  # the loop was closed under its task
-                discard()
-
-        def discard() -> None:
-            if outcome and isinstance(token := outcome.pop(), Token):
-                token.release()
-
-        thread = threading.Thread(target=wait, name="fifopool-acquire", daemon=True)
-        thread.start()
-        try:
-            await arrived.wait()
-        except BaseException:
-            unwanted.set()
-            self._client.wake()
-            thread.join()
-            discard()
-            raise
-        thread.join()
-        if isinstance(outcome[0], Exception):
-            raise outcome[0]
-        return outcome[0]
-
-
-def _release_unwanted(task: asyncio.Task[Token]) -> None:
-    if not task.cancelled() and not task.exception():
-        task.result().release()
+                await ready.wait()
+            finally:
+                timer.cancel()
+                if fd >= 0:
+                    loop.remove_reader(fd)
+        token._hold = hold
+    finally:
+        request.cancel()

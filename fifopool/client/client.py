@@ -1,181 +1,221 @@
-"""The part of `Pool` that everything else is built on: joining, acquiring, resizing and leaving."""
+"""What everything else is built on: joining a pool, acquiring, and leaving."""
 
 from __future__ import annotations
 
 import os
+from _thread import RLock, get_ident
 
-from ..core import registry
-from ..core.life import LIMIT, Life
-from ..errors import BadValue, PoolError
-from . import nesting
-from .member import Member
-from .nesting import thread_jobs
-from .search import Search, check_weight
+from ..errors import BadValue, Cancelled, PoolError
+from ..store import messages, places, settings
+from ..store.folder import PIPE
+from ..store.linux import Bell
+from ..store.settings import Settings, Terms
+from . import nesting, registry
+from .connection import Connection
+from .holds import Hold, Holds
+from .nesting import Lender, thread_jobs
+from .request import Request, Wish, checked_weight
 from .token import JobToken, Token
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
-    from typing import NoReturn, Protocol
+    from typing import Protocol
 
-    from .aio import Acquisition
-    from .ledger import Row
-    from .nesting import Lender
-    from .status import Status
+    from .request import Weight
 
     class Work(Protocol):
         def finish(self, error: BaseException | None) -> None:
             """Wind up as the pool closes, perhaps because of `error`. Raise a failure that nobody has seen."""
 
 
-def _reference(life: Life, given: str | None) -> str:
+def _reference(connection: Connection, given: str | None) -> str:
     """How jobs find the pool again, from any folder and with any descriptors."""
-    if life.foreign:
+    folder = connection.folder
+    if folder.foreign:
         real = os.path.realpath(given or "")
-        same = os.path.exists(real) and os.path.samestat(os.stat(real), os.fstat(life.anchor))
-        return real if same else f"/proc/{os.getpid()}/fd/{life.anchor}"
-    by_name = given == life.name and os.path.isabs(os.environ.get("FIFOPOOL_DIR") or "/")
-    return life.name if life.name and by_name else life.classic_pipe
+        same = os.path.exists(real) and os.path.samestat(os.stat(real), os.fstat(connection.pipe))
+        return real if same else f"/proc/{os.getpid()}/fd/{connection.pipe}"
+    by_name = given == folder.name and places.chosen() in (None, os.environ.get("FIFOPOOL_DIR", "").rstrip("/"))
+    return folder.name if folder.name and by_name else f"{folder.path}/{PIPE}"
 
 
 class Client:
-    def __init__(self, name: str | os.PathLike[str] | None = None, limit: int | None = None) -> None:
+    """`command` is what `status` shows for all its jobs. With `traced`, this process holds tokens for itself."""
+
+    _holds: Holds | None = None
+
+    def __init__(
+        self,
+        name: str | os.PathLike[str] | None,
+        terms: Terms,
+        timeout: float | None = None,
+        command: str = "",
+        traced: bool = False,
+    ) -> None:
         if name is None:
-            given = nesting.current_pool() if limit is None else None
+            given = None if terms.given() else nesting.current_pool()
         elif isinstance(name, (str, os.PathLike)):
             given = name if isinstance(name, str) else os.path.abspath(name)
         else:
             raise BadValue(f"bad pool name {name!r}: it must be text; for a private pool, write Pool(limit=N)")
-        life = registry.join(given, limit)
-        self.name, self.given = life.name, given
-        self._owner = os.getpid()
+        if terms.limit == 0:
+            raise BadValue("bad limit 0: it must be a whole number from 1 to 61441; `fifopool resize` pauses a pool")
+        self.connection = connection = registry.join(given, terms, timeout)
+        self.name, self.given, self.reference = connection.folder.name, given, _reference(connection, given)
+        self._command, self._traced = command, traced
+        self._worker = os.getpid()
         self._work: dict[Work, None] = {}
-        try:
-            self._member = Member(life, _reference(life, given))
-        except OSError as error:
-            life.close()
-            raise PoolError(f"cannot join {life.label}: {error.strerror}") from error
+        self._begin()
+
+    def _begin(self) -> Holds:
+        self._bells: set[Bell] = set()
+        self._mutex = RLock()
+        lender = nesting.lender(self.connection.folder.id, None)
+        self._priority, self._nested = lender.priority, bool(lender.holds)
+        self._holds = Holds(self.connection, self.reference, self._command, self._traced)
+        return self._holds
 
     @property
-    def member(self) -> Member:
-        if self._member.forked and not self._member.closed:
-            self._member = self._member.successor()
-        return self._member
+    def holds(self) -> Holds:
+        holds = self._holds
+        assert holds
+        if holds.forked and not holds.closed:  # a child shares the descriptors, but no row, ticket or lock
+            self.connection.renew()
+            return self._begin()
+        return holds
 
     @property
     def closed(self) -> bool:
-        return self._member.closed
+        return self.holds.closed
 
     @property
     def work(self) -> dict[Work, None]:
         """What must be wound up before the pool closes. A forked child answers for none of its parent's."""
-        if self._owner != os.getpid():
-            self._owner, self._work = os.getpid(), {}
+        if self._worker != os.getpid():
+            self._worker, self._work = os.getpid(), {}
         return self._work
 
-    @property
-    def life(self) -> Life:
-        member = self.member
-        member.check()
-        return member.life
-
-    @property
-    def path(self) -> str:
-        """The pipe for classic clients."""
-        life = self.life
-        return self._member.reference if life.foreign else life.classic_pipe
+    def check(self) -> Connection:
+        if self.closed:
+            raise PoolError(f"cannot use {self.connection.folder.label}: it is closed")
+        if self.connection.state.ended:
+            raise self.connection.folder.gone()
+        return self.connection
 
     @property
     def limit(self) -> int | None:
         """The present limit, or None for a script's own pipe."""
-        life = self._member.life if not self.closed else self.life
-        return None if life.foreign else life.words[LIMIT]
+        limit = self.connection.state.limit
+        return None if limit < 0 else limit
 
-    def acquire(self, weight: int = 1, timeout: float | None = None) -> Token:
-        """Wait for `weight` tokens, taken whole. Raises TimeoutError after `timeout` seconds; 0 tries once."""
+    @property
+    def paced(self) -> bool:
+        """Whether each start must be asked for, so that tasks may not share a token."""
+        return bool(self.connection.state.paced)
+
+    def lender(self, thread: object = None) -> Lender:
+        """Note it before handing work to another thread."""
+        return nesting.lender(self.connection.folder.id, thread or get_ident())
+
+    def check_weight(self, weight: Weight) -> None:
+        folder = self.check().folder
+        if (number := checked_weight(weight)) not in (1, messages.ALL):
+            settings.check_weight(number, Settings.of(folder), folder.label)
+
+    def take_free(self, token: Token, thread: object) -> bool:
+        """The short way to one token, when it lies in the pipe and there is no loan to ask for."""
+        holds = self._holds
+        if holds is None or not holds.gate[0] or self._nested or thread_jobs:
+            return False
+        try:
+            token._hold = row = holds.spare.pop()
+        except IndexError:
+            return False
+        try:
+            if row.take(self._priority):
+                row.thread = thread
+                return True
+        except BaseException:
+            token.release()
+            raise
+        token.release()
+        return False
+
+    def acquire(self, weight: Weight = 1, timeout: float | None = None, priority: int | None = None) -> Token:
         token = Token()
-        token._row = (weight == 1 and not thread_jobs and self._member.take_free()) or self._search(
-            weight, timeout, None, self.lender()
-        )
+        if not (weight == 1 and priority is None and self.take_free(token, get_ident())):
+            token._hold = hold = self.wait(Wish(self.lender(), weight, priority), timeout)
+            hold.thread = get_ident()
         return token
 
-    def acquire_async(self, weight: int = 1, timeout: float | None = None) -> Acquisition:
-        """`acquire` for `await` and `async with`."""
-        from .aio import Acquisition
+    def request(self, wish: Wish, timeout: float | None = None) -> Request:
+        return Request(self.holds, wish, timeout)
 
-        return Acquisition(self, weight, timeout)
+    def wait(self, wish: Wish, timeout: float | None = None, cancelled: Callable[[], object] | None = None) -> Hold:
+        """Raises Cancelled once `cancelled()` is true. Call `wake` after making it so."""
+        request = self.request(wish, timeout)
+        try:
+            hold = request.poll(0 if cancelled else 60)
+            while hold is None:
+                hold = self._poll_unless(request, cancelled) if cancelled else request.poll(60)
+            return hold
+        finally:
+            request.cancel()
 
-    def lender(self) -> Lender | None:
-        """The job that the calling thread runs in. Note it before handing work to another thread."""
-        return nesting.lender(self._member.life.id)
+    def _poll_unless(self, request: Request, cancelled: Callable[[], object]) -> Hold | None:
+        bell = Bell()
+        try:
+            self._bells.add(bell)
+            if cancelled():
+                raise Cancelled
+            return request.poll(60, bell.fd)
+        finally:
+            with self._mutex:
+                self._bells.discard(bell)
+                bell.close()
 
-    def check_weight(self, weight: int, lender: Lender | None) -> None:
-        self.member.check()
-        check_weight(self.member, weight, lender)
+    def wake(self) -> None:
+        if self._holds and not self._holds.forked:
+            with self._mutex:
+                for bell in list(self._bells):
+                    bell.ring()
 
     def acquire_for_job(
         self,
-        weight: int,
+        weight: Weight,
         lender: Lender | None,
         timeout: float | None = None,
         cancelled: Callable[[], object] | None = None,
         priority: int | None = None,
     ) -> JobToken:
-        """Raises Cancelled once `cancelled()` is true. Call `wake` after making it so."""
-        token = JobToken()
-        token._row = (weight == 1 and not lender and self._member.take_free()) or self._search(
-            weight, timeout, cancelled, lender
-        )
-        return token
+        """For a client with a backlog."""
+        wish = Wish(lender or self.lender(), weight, priority)
+        wish.has_more = True
+        return JobToken(self.wait(wish, timeout, cancelled))
 
-    def acquire_here(self) -> JobToken:
-        """One token for a job of the calling thread."""
-        token = JobToken()
-        token._row = self.acquire()._row
-        return token
-
-    def wake(self) -> None:
-        if not self._member.forked:
-            self._member.line.wake()
-
-    def _search(
-        self,
-        weight: int,
-        timeout: float | None,
-        cancelled: Callable[[], object] | None,
-        lender: Lender | None,
-    ) -> Row:
-        if timeout is not None and not (isinstance(timeout, (int, float)) and timeout == timeout):
-            raise BadValue(f"bad timeout {timeout!r}: it must be a number of seconds")
-        life = self._member.life
-        try:
-            member = self.member
-            row = Search(member, weight, lender).run(timeout, cancelled)
-            member.trusted_until = 0.0 if lender or member.closed else member.checked_until
-            return row
-        except TimeoutError:
-            raise
-        except FileNotFoundError:
-            raise life.gone() from None
-        except OSError as error:
-            raise PoolError(f"cannot note a token in {life.holds}: {error.strerror}") from error
-
-    def status(self) -> Status:
-        """Who holds tokens and who waits, as of now."""
-        from .status import Status
-
-        return Status.of(self.life)
-
-    def resize(self, n: int) -> None:
-        """Change the limit for all users. Shrinking ends no job; 0 pauses the pool."""
-        registry.resize(self.life, n)
+    def wind_up(self, error: BaseException | None = None) -> None:
+        """Wait for all of `work`, and raise a failure that nobody has seen."""
+        failures: list[BaseException] = []
+        while pending := list(self.work):
+            try:
+                pending[0].finish(error)
+            except KeyboardInterrupt as interrupt:
+                if not isinstance(error, KeyboardInterrupt):  # the first one turns waiting into stopping
+                    self.wind_up(interrupt)
+                raise
+            except Exception as failure:
+                failures.append(failure)
+            self.work.pop(pending[0], None)
+        if failures and (error is None or (isinstance(error, SystemExit) and not error.code)):
+            raise failures[0]
 
     def close(self) -> None:
         """Leave the pool. Tokens that are still held stay held until they are released."""
-        self._member.close()
+        if self._holds:
+            self._holds.close()
+            self.wake()
 
-    def __reduce__(self) -> NoReturn:
-        raise TypeError("cannot pickle a Pool: in a task, fifopool.Pool() is the pool that it runs in")
-
-    def __repr__(self) -> str:
-        return f"<{type(self).__name__} {self._member.reference}>"
+    def __del__(self) -> None:
+        if self._holds and not self._holds.closed:
+            self._holds.close()

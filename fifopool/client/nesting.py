@@ -5,24 +5,72 @@ from __future__ import annotations
 import os
 from _thread import get_ident
 
-from ..store.procs import HOLDS_VARIABLE
+from ..store.messages import DEFAULT_PRIORITY
+from ..store.traces import CLIENTS_VARIABLE, HOLDS_VARIABLE
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from .token import Token
+    from typing import Protocol
+
+    class Job(Protocol):
+        @property
+        def env(self) -> dict[str, str]: ...
+
 
 POOL_VARIABLE = "FIFOPOOL"
+OWN_SLOTS_VARIABLE = "FIFOPOOL_SLOT_VARS"  # the VAR=VALUE pairs that fifopool itself has set
+_MOST_LENDERS = 6  # so that a request stays short
 
 # Executor tasks that run in threads of this process, by thread. Other jobs are told through the environment.
-thread_jobs: dict[int, Token] = {}
+thread_jobs: dict[int, Job] = {}
+
+_mark, _marked_pid = "", 0
 
 
 class Lender:
-    """A job's hold, as its children know it. `root` is the outermost hold, which has the tokens and slots."""
+    """What a request has from the place where it was made: the jobs around it, and the thread's own tokens."""
 
-    def __init__(self, hold: str, weight: str, root: str) -> None:
-        self.hold, self.weight, self.root = hold, int(weight), root
-        self.outer: Lender | None = None  # the job around this one, which lends once this one has ended
+    def __init__(self, holds: list[str], priority: int, thread: object) -> None:
+        self.holds, self.priority, self.thread = holds, priority, thread
+
+
+def _variable(name: str) -> str:
+    job = thread_jobs.get(get_ident())
+    return (job.env if job else os.environ).get(name, "")
+
+
+def current_pool() -> str | None:
+    return _variable(POOL_VARIABLE) or None
+
+
+def lender(pool_id: str, thread: object) -> Lender:
+    """$FIFOPOOL_HOLDS lists `POOL-ID,HOLD,PRIORITY` for each job around us, the innermost first."""
+    entries = [fields for entry in _variable(HOLDS_VARIABLE).split() if len(fields := entry.split(",")) == 3]
+    holds = [hold for pool, hold, _ in entries if pool == pool_id and len(hold) <= 24]
+    given = entries[0][2] if entries else ""
+    priority = (
+        int(given) if given.isascii() and len(given) < 11 and given.removeprefix("-").isdigit() else DEFAULT_PRIORITY
+    )
+    return Lender(holds[:_MOST_LENDERS], priority, thread)
+
+
+def outer_marks() -> list[str]:
+    """Those of the programs that started this one, the nearest first."""
+    own = _mark if _marked_pid == os.getpid() else ""
+    return [mark for mark in os.environ.get(CLIENTS_VARIABLE, "").split()[:4] if mark != own and mark.isalnum()]
+
+
+def mark_process() -> str:
+    """Put a mark in the environment, by which the keeper finds what this process has started if it dies.
+
+    It is set once, as threads share the environment and could not each set one for their own hold.
+    """
+    global _mark, _marked_pid
+    if _marked_pid != os.getpid():
+        _mark, _marked_pid = os.urandom(6).hex(), os.getpid()
+    if _mark not in (marks := os.environ.get(CLIENTS_VARIABLE, "")):
+        os.environ[CLIENTS_VARIABLE] = f"{_mark} {marks}".strip()
+    return _mark
 
 
 def outer_holds() -> str:
@@ -31,33 +79,18 @@ def outer_holds() -> str:
     return f" {outer}" if outer else ""
 
 
-def environment(pool: str, entry: str) -> dict[str, str]:
-    """The variables for a hold's job."""
-    return {POOL_VARIABLE: pool, HOLDS_VARIABLE: entry + outer_holds()}
-
-
-def current_pool() -> str | None:
-    token = thread_jobs.get(get_ident())
-    return (token.env if token else os.environ).get(POOL_VARIABLE) or None
-
-
-def lender(life: str) -> Lender | None:
-    """The innermost job of this pool that the calling thread runs in."""
-    token = thread_jobs.get(get_ident())
-    found = None
-    for entry in reversed((token.env if token else os.environ).get(HOLDS_VARIABLE, "").split()):
-        fields = entry.split(",")
-        if len(fields) == 4 and fields[0] == life and fields[2].isdigit():
-            found, outer = Lender(*fields[1:]), found
-            found.outer = outer
-    return found
-
-
 def enter_job(env: dict[str, str]) -> None:
     """Make this process a job, whose uses of the pool borrow its token."""
     for name in env:
         os.environ[name] = env[name]
-    from .member import members
 
-    for member in members:
-        member.trusted_until = 0.0
+
+def users_devices(variable: str) -> str | None:
+    """The list to which the user, and not fifopool, has limited a variable such as CUDA_VISIBLE_DEVICES."""
+    value = os.environ.get(variable) if variable.endswith("_VISIBLE_DEVICES") else None
+    if value is None or f"{variable}={value}" in os.environ.get(OWN_SLOTS_VARIABLE, "").split():
+        return None
+    return "".join(value.split())[:200]
+
+
+os.register_at_fork(after_in_child=thread_jobs.clear)

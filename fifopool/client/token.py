@@ -3,137 +3,170 @@
 from __future__ import annotations
 
 import os
-import time
+from _thread import get_ident
 
-from ..core import claims
 from ..errors import PoolError
-from ..store import linux
+from ..store import messages, rows, traces
 from . import nesting
+from .connection import close_private
+from .holds import Hold
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from .ledger import Row
+    from ..keeper.schedule import Slot
 
-TURN_SECONDS = 0.001  # how long a client may go on reusing a token for brief holds while others wait
+TURN_SECONDS = 0.001  # how long a client may go on using one token for brief tasks while others wait
 
 
 class Token:
     """The right to run one job, until `release()` or the end of a `with` block."""
 
-    __slots__ = ("_row", "_slots")
-    _row: Row | None
-    _slots: tuple[int, ...]
+    _hold: Hold | None = None
+    _slots: list[Slot] | None = None
+    _entered = False
 
     def __enter__(self) -> Token:
+        self._entered = True
         return self
 
     def __exit__(self, kind: object, error: object, traceback: object) -> None:
-        row = self._row
-        if row is not None:
-            self._row = None
-            if not row.give_one() and not row.member.forked:
-                row.member.release(row)
+        hold = self._hold
+        if hold is not None:
+            try:
+                hold.end()
+            except BaseException:  # Ctrl-C, perhaps before anything was done
+                hold.end()
+                raise
+            finally:
+                self._hold = None
+                hold.forget()
+
+    def __del__(self) -> None:
+        if self._hold is not None and self._entered:  # Ctrl-C came on the very way into `__exit__`
+            self.__exit__(None, None, None)
 
     def release(self) -> None:
         """Give the token back. In a forked child this does nothing: the token is the parent's."""
-        if self._row is None:
+        if self._hold is None:
             raise PoolError("cannot release the token: it was already released")
         self.__exit__(None, None, None)
 
-    def _held(self) -> Row:
-        if self._row is None:
+    def _held(self) -> Hold:
+        if self._hold is None:
             raise PoolError("cannot use the token: it was already released")
-        return self._row
+        return self._hold
+
+    def _get_slots(self) -> list[Slot]:
+        if self._slots is None:  # they stay known after the release, as for a log line
+            hold = self._held()
+            self._slots = hold.slots or hold.holds.connection.call("slots", f"of={hold.expose()}", patient=True) or []
+        return self._slots
 
     @property
     def slots(self) -> tuple[int, ...]:
-        """Numbers below the limit, one per unit of weight, that no other running job of the pool has."""
-        if hasattr(self, "_slots"):  # still known after the release, as for a log line
-            return self._slots
-        row = self._held()
-        life = row.member.life
-        if life.foreign:
-            raise PoolError("cannot give slot numbers: the pool is a script's own pipe, whose limit is unknown")
-        root = row.lender.root if row.lender else row.id
-        try:
-            while not (slots := claims.take_slots(life, row.member.slot_table(), root, row.weight)):
-                time.sleep(0.001)  # the last holder has written its token, but has not yet noted that it is done
-        except FileNotFoundError:
-            raise life.gone() from None
-        row.slots = self._slots = slots
-        return slots
+        """Numbers from 0, one per unit of weight, that no other running job of the pool has."""
+        if self._hold and self._hold.holds.connection.folder.foreign:
+            raise PoolError("cannot give slot numbers: the pool is a script's own pipe; its values are in `labels`")
+        return tuple(number for number, _ in self._get_slots())
 
     @property
     def labels(self) -> tuple[str, ...]:
-        return tuple(map(str, self.slots))
+        """The labels of those slots, or else their numbers as text. On a script's own pipe, the tokens' values."""
+        return tuple(label for _, label in self._get_slots())
 
     @property
     def env(self) -> dict[str, str]:
         """Variables that let a child process borrow this token when it uses the pool."""
-        return nesting.environment(self._held().member.reference, self.entry())
+        hold = self._held()
+        return {
+            nesting.POOL_VARIABLE: hold.holds.reference,
+            traces.HOLDS_VARIABLE: _entry(hold) + nesting.outer_holds(),
+        }
 
-    def entry(self, record: str | None = None) -> str:
-        """How $FIFOPOOL_HOLDS lists this hold, or a bash record that stands for it."""
-        row = self._held()
-        own = row.id
-        return f"{row.member.life.id},{record or own},{row.weight},{row.lender.root if row.lender else own}"
+
+def _entry(hold: Hold) -> str:
+    return f"{hold.holds.connection.folder.id},{hold.expose()},{hold.priority}"
 
 
 class JobToken(Token):
     """A token for a job in another process, which must keep it even if this one dies."""
 
-    __slots__ = ()
+    def __init__(self, hold: Hold) -> None:
+        self._hold = hold
 
     @property
     def id(self) -> str:
-        return self._held().id
+        return self._held().expose()
+
+    @property
+    def entry(self) -> str:
+        """How $FIFOPOOL_HOLDS lists it."""
+        return _entry(self._held())
+
+    @property
+    def weight(self) -> int:
+        return self._held().weight
 
     @property
     def exposed(self) -> bool:
-        """Whether anyone can have learnt the hold's id, and so may have borrowed the token."""
-        return bool(self._held().mark)
+        return self._held().exposed
 
-    def guard(self, fd: int | None = None, wakes_keeper: bool = False) -> int:
-        """A descriptor for the job to inherit. The hold lives while any process has it open."""
-        row = self._held()
-        if fd is None:
-            try:
-                fd = os.open(f"{row.member.life.path}/state", os.O_RDWR if wakes_keeper else os.O_RDONLY)
-            except FileNotFoundError:
-                raise row.member.life.gone() from None
-        linux.mark(fd, row.identify())
-        return fd
+    @property
+    def cancelled(self) -> bool:
+        """Whether `fifopool cancel` has stopped the job."""
+        return self._held().holds.connection.folder.has(self.id + rows.CANCELLED)
 
-    def unguard(self, fd: int) -> None:
-        linux.unmark(fd, self._held().identify())
+    def trace(self) -> traces.Trace:
+        hold = self._held()
+        return traces.Trace({hold.expose(), hold.ticket_name}, hold.since, in_files=True)
+
+    def guard(self) -> int:
+        """A descriptor for the job to inherit, until `note_pid`. The hold lives while any process has it open."""
+        return self._held().guard()
 
     def note_pid(self, pid: int) -> None:
         self._held().note_pid(pid)
 
+    def finish(self, status: int, killed: bool) -> None:
+        """End the hold. After a kill, the token stays out until all that the job started has ended."""
+        hold, self._hold = self._held(), None
+        try:
+            hold.end(killed, status)
+        finally:
+            hold.forget()
+
     def abandon(self) -> None:
-        """End the hold of a job that was killed, and so may have left processes running."""
-        self.release()
+        self.finish(137, killed=True)
 
-    def detach(self) -> None:
-        """From now on only the job counts: if it dies, the keeper gives the token back."""
-        self._held().detach()
+    def hand_to_fork(self) -> ForkedJob:
+        """The next fork of this thread inherits the ticket."""
+        hold = self._held()
+        hold.thread = get_ident()
+        return ForkedJob(hold, self.env)
 
-    def forget(self) -> None:
-        """Let go of a detached token."""
-        row, self._row = self._held(), None
-        row.member.hand_off(row, poke=False)
+    def leave_to_fork(self) -> None:
+        """From now on only the forked job has the ticket, so the keeper hears at once if that dies."""
+        hold, self._hold = self._held(), None
+        close_private(hold.ticket)
+        hold.forget()
 
-    def release_in_child(self) -> None:
-        row, self._row = self._held(), None
-        if not row.give_unless_lent():
-            row.member.release(row)
-        row.member.line.job_ended.ring()
 
-    def pass_to(self, record: str) -> dict[str, str]:
-        """Lend the token to a bash record for good, and return the variables for its job."""
-        row = self._held()
-        env = nesting.environment(row.member.reference, self.entry(record))
-        claims.borrow(row.member.life, row.id, record)
-        self._row = None
-        row.member.leave(row)
-        return env
+class ForkedJob:
+    """What a forked worker says to the keeper. It is made ready before the fork, after which each step costs more."""
+
+    def __init__(self, hold: Hold, env: dict[str, str]) -> None:
+        self._env, self._requests = env, hold.holds.connection.descriptors()[1]
+        self._pid, self._exit = messages.request("pid", hold.id, "pid=%d"), messages.request("exit", hold.id)
+
+    def begin(self, pid: int) -> None:
+        self._send(self._pid % pid)
+        nesting.enter_job(self._env)
+
+    def exit(self) -> None:
+        self._send(self._exit)
+
+    def _send(self, line: bytes) -> None:
+        try:
+            os.write(self._requests, line)
+        except OSError:  # the keeper then goes by the ticket alone
+            pass

@@ -167,7 +167,7 @@ class Backlog:
         if head is None or head.weight != weight or self.cancelling:
             return False
         debug = log.isEnabledFor(logging.DEBUG)
-        lane.bundle = queue.take(head, lane, 1 if debug else lane.stride)
+        lane.bundle = queue.take(head, lane, 1 if debug or self._client.paced else lane.stride)
         if len(lane.bundle) > 1:
             self._bundled = head.priority
             self._bundlers.add(lane)

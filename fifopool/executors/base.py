@@ -68,9 +68,8 @@ class PoolExecutor(Executor):
             in_job = get_ident() in thread_jobs or os.environ.get("FIFOPOOL")
             joined = Pool(None, self._cap or (None if in_job else default_limit))
         self._service = service = Service(joined, joined is not pool, workers, self._cap, priority)
-        service.client.check_weight(1, None)
+        service.client.check_weight(1)
         service.dispatcher.paused = paused
-        self._lender = service.client.lender()
 
     def __del__(self) -> None:
         if service := getattr(self, "_service", None):
@@ -111,9 +110,7 @@ class PoolExecutor(Executor):
             raise BadValue(f"bad priority {priority!r}: it must be a number")
         if weight != 1 or not isinstance(weight, int):
             self._service.backlog.check()
-            parent = self._parent()
-            lender = parent.lender if parent else self._lender
-            self._service.client.check_weight(weight, lender)  # type: ignore[arg-type, unused-ignore]
+            self._service.client.check_weight(weight)
         task = Submitted()
         task.fn, task.args, task.kwargs = fn, tuple(args), dict(kwargs or {})
         task.priority, task.weight, task.timeout = priority, weight, self._time_limit(timeout)

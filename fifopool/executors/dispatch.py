@@ -53,6 +53,7 @@ class Dispatcher:
         self.lanes: dict[Lane, Thread] = {}
         self.maker = backlog.caller()  # the task that made this executor, if it runs in a thread
         self._client, self._new_lane, self._priority = client, new_lane, priority
+        self._making_thread = get_ident()  # it may hold tokens while it waits for the tasks
         self._names = (f"{name}_{number}" for number in count())
         self._ending: list[Thread] = []
         self._idle = 0  # lanes that have neither a request nor a task
@@ -90,7 +91,7 @@ class Dispatcher:
     def _lender(self, parent: Parent | None) -> Any:
         """Whose token to borrow: the parent's, the maker's, or that of the job which this whole process is."""
         parent = parent or self.maker
-        return parent.lender if parent and parent.running else self._client.lender()
+        return parent.lender if parent and parent.running else self._client.lender(self._making_thread)
 
     def _add_lane(self, thread: Thread) -> Lane:
         lane = self._new_lane(self.backlog)
@@ -206,7 +207,7 @@ class Dispatcher:
         try:
             try:
                 lender, outdated = self._lender(queue.parent), partial(self._outdated, queue)
-                token = self._client.acquire_for_job(weight, lender, None, outdated, self._priority)  # type: ignore[arg-type, unused-ignore]
+                token = self._client.acquire_for_job(weight, lender, None, outdated, self._priority)
             finally:
                 with backlog.lock:
                     queue.wanted = 0

@@ -161,7 +161,7 @@ class _ProcessLane(Lane):
             if worker.ended:
                 return [(bundle[done], None, self._death(worker))]
             if overdue and timeout is not None:
-                family.Family(worker.pid, token.id).end(grace=0)
+                family.Family([worker.pid], token.trace(), grace=0).end()
                 self.close()
                 return [(bundle[0], None, TimeoutError(f"the task was killed after {timeout} s"))]
             deliver(endings)

@@ -120,8 +120,9 @@ def start_failure(error: OSError | ValueError) -> tuple[int, str]:
         return 126, "it is too long (one argument may have 128 KiB)"
     if error.errno != errno.ENOENT:
         return 126, error.strerror or str(error)
-    from shutil import which
-
-    if error.filename and which(error.filename):
+    name = os.fsdecode(error.filename or "")
+    if name and any(
+        os.path.isfile(os.path.join(folder, name)) for folder in ([""] if "/" in name else os.get_exec_path())
+    ):
         return 127, "the interpreter in its #! line is not found (or the line ends in CRLF)"
     return 127, "command not found"

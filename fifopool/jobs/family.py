@@ -1,8 +1,7 @@
-"""Finding everything that a job started.
+"""The one way to stop a job: TERM to all that it started, and KILL to what outlasts the grace period.
 
-Jobs stay in their launcher's process group, so that Ctrl-C, Ctrl-Z, the terminal and a kill of
-the group reach them. A descendant is known instead by its parents, or, once it is orphaned, by
-the hold's id in its environment or the hold's guard among its descriptors.
+Jobs stay in their launcher's process group, so that Ctrl-C, Ctrl-Z, the terminal and a kill of the group
+reach them. A descendant is known instead by its parents, or, once it is orphaned, by the hold's traces.
 """
 
 from __future__ import annotations
@@ -10,19 +9,41 @@ from __future__ import annotations
 import os
 import time
 
-from ..store import procs
+from ..store import procs, traces
 from ..store.linux import signals
-from .child import guard_fd
+from ..store.procs import Process
+from ..store.traces import Trace
+
+GRACE_SECONDS = 2.0
 
 
 class Family:
-    def __init__(self, leader: int | None, hold_id: str) -> None:
-        self.hold_id = hold_id
-        self.lock_line = b" %d %d\n" % ((int(hold_id.rpartition(".")[2], 16),) * 2)
-        # Those alive at the last `refresh`, with their start times. The leader's pid is safe until it is reaped.
-        self.members: dict[int, int | None] = {leader: None} if leader else {}
+    """`leaders` belong to it whatever they show. `spared` is the launcher, which may have the job's ticket."""
 
-    def signal(self, number: int) -> None:
+    def __init__(self, leaders: list[int], trace: Trace, grace: float = GRACE_SECONDS, spared: int = 0) -> None:
+        self.trace, self.kill_at, self._spared = trace, time.monotonic() + grace, spared
+        self.members = {pid: Process(pid) for pid in leaders}
+        self._warned = False
+
+    def _renew(self, children: dict[int, list[Process]]) -> None:
+        found = [
+            each for each in self.members.values() if each.still_runs() or (not each.state and procs.alive(each.pid))
+        ]
+        own = os.getpid()  # a fork of ours has the ticket only by accident
+        found += [each for each in self.trace.found.values() if not (each.forked and each.parent == own)]
+        self.members = {}
+        while found:
+            process = found.pop()
+            # A keeper that the job happened to start serves others too.
+            if (
+                process.pid not in self.members
+                and process.pid != self._spared
+                and b"fifopool-standby" not in procs.read(process.pid, "cmdline")
+            ):
+                self.members[process.pid] = process
+                found += children.get(process.pid, ())
+
+    def _signal(self, number: int) -> None:
         """Stop all first, or a shell that saw its command die would start the next before its own signal came."""
         for each in (signals.SIGSTOP, number, signals.SIGCONT):
             for pid in self.members:
@@ -31,55 +52,26 @@ class Family:
                 except (PermissionError, ProcessLookupError):
                     pass
 
-    def end(self, grace: float) -> None:
-        """TERM, and after the grace period KILL, until all are gone."""
-        kill_at, warned = time.monotonic() + grace, False
-        while True:
-            try:
-                refresh([self])
-            except OSError:  # out of descriptors for now
-                pass
-            else:
-                if not self.members:
-                    return
-                if time.monotonic() >= kill_at or not warned:
-                    self.signal(signals.SIGKILL if time.monotonic() >= kill_at else signals.SIGTERM)
-                    warned = True
+    def end(self) -> None:
+        """Return when all are gone."""
+        while press([self]) is False or self.members:
             time.sleep(0.005)
 
 
-def refresh(families: list[Family]) -> None:
-    """Bring `members` up to date, with one pass over /proc for all."""
-    stats = {pid: stat for pid in procs.pids() if (stat := procs.Stat(pid)).state and not stat.ended}
-    stats.pop(os.getpid(), None)
-    children: dict[int, list[int]] = {}
-    for pid, stat in stats.items():
-        children.setdefault(stat.parent, []).append(pid)
-    by_hold = {family.hold_id: family for family in families}
-    by_lock = {family.lock_line: family for family in families}
-    found = {
-        family: [
-            pid for pid, started in family.members.items() if pid in stats and started in (None, stats[pid].started)
-        ]
-        for family in families
-    }
-    born = procs.Stat(os.getpid()).started
-    for pid, stat in stats.items():
-        if stat.started < born:
-            continue
-        for hold_id in by_hold.keys() & procs.holds_of(pid):
-            found[by_hold[hold_id]].append(pid)
-        if stat.subshell and stat.parent == os.getpid():  # a fork of ours has a guard only by accident
-            continue
-        for line in procs.read(pid, f"fdinfo/{guard_fd()}").splitlines(keepends=True):
-            if line.startswith(b"lock:") and (family := by_lock.get(b" " + b" ".join(line.split(b" ")[-2:]))):
-                found[family].append(pid)
-    for family, pids in found.items():
-        members: dict[int, int | None] = {}
-        while pids:
-            pid = pids.pop()
-            # A keeper that the job happened to start serves others too.
-            if pid not in members and b"fifopool-standby" not in procs.read(pid, "cmdline"):
-                members[pid] = stats[pid].started
-                pids += children.get(pid, ())
-        family.members = members
+def press(families: list[Family]) -> bool:
+    """Bring `members` up to date with one search for all, and send what is due. False if descriptors are short."""
+    try:
+        children: dict[int, list[Process]] = {}
+        for process in traces.finish(traces.search([family.trace for family in families])):
+            children.setdefault(process.parent, []).append(process)
+        for family in families:
+            family._renew(children)
+    except OSError:
+        return False
+    for family in families:
+        if time.monotonic() >= family.kill_at:
+            family._signal(signals.SIGKILL)
+        elif not family._warned:
+            family._signal(signals.SIGTERM)
+        family._warned = True
+    return True

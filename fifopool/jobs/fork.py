@@ -11,7 +11,8 @@ import os
 import select
 from _thread import RLock
 
-from ..client import nesting
+from ..client.request import Wish
+from ..client.token import ForkedJob, JobToken
 from ..errors import WorkerDied
 from ..store import linux
 from ..store.linux import signals
@@ -23,7 +24,6 @@ if TYPE_CHECKING:
     from typing import Any, Generic, NoReturn, TypeVar
 
     from ..client.client import Client
-    from ..client.token import JobToken
 
     T = TypeVar("T")
 else:
@@ -57,9 +57,9 @@ class Worker(Generic[T]):
 class Forks:
     """The workers of one pool in one process."""
 
-    def __init__(self, client: Client, wind_up: Callable[[], None]) -> None:
+    def __init__(self, client: Client) -> None:
         self.unseen: dict[Worker[Any], None] = {}  # failures that no `result` has raised
-        self._client, self._wind_up, self._parent = client, wind_up, os.getpid()
+        self._client, self._parent = client, os.getpid()
         self._unreaped: dict[Worker[Any], int] = {}  # with the file for each one's result
         self._collect_at = _COLLECT_EVERY
         self._mutex = RLock()
@@ -69,27 +69,27 @@ class Forks:
             self._collect_ended()
         worker: Worker[T] = Worker()
         worker._forks = self
-        token = self._client.acquire_here()
-        result_file = guard = -1
+        client = self._client
+        wish = Wish(client.lender())
+        wish.by_grant = wish.has_more = True  # only the keeper would notice that the worker has died
+        wish.fields = " mark="
+        token = JobToken(client.wait(wish))
+        result_file = -1
         try:
             result_file = linux.memfd()
-            guard = token.guard(wakes_keeper=True)
-            token.detach()
+            job = token.hand_to_fork()
             worker.pid = outcome.fork()
             if worker.pid == 0:
-                _work(token, result_file, lambda: fn(*args, **kwargs), self._wind_up)
+                _work(job, result_file, lambda: fn(*args, **kwargs), client.wind_up)
             self._unreaped[worker] = result_file
         except BaseException:
             if os.getpid() != self._parent:  # Ctrl-C reached the child before its work began
                 os._exit(1)
-            token.detach()  # after Ctrl-C the child may exist, so let the keeper judge
             if result_file >= 0:
                 os.close(result_file)
             raise
         finally:
-            if guard >= 0:
-                os.close(guard)
-            token.forget()
+            token.leave_to_fork()  # after Ctrl-C the child may exist, so let the keeper judge
         return worker
 
     def _collect_ended(self) -> None:
@@ -139,15 +139,18 @@ class Forks:
         for worker in workers:
             self.wait(worker, None)
         for worker in list(self.unseen):
-            worker.result()
+            if not isinstance(worker._error, KeyboardInterrupt):
+                worker.result()
+            else:  # raising it here would pass for a new Ctrl-C
+                del self.unseen[worker]
+                raise WorkerDied(f"worker {worker.pid} gave no result: it was interrupted") from worker._error
 
 
-def _work(token: JobToken, result_file: int, call: Callable[[], object], wind_up: Callable[[], None]) -> NoReturn:
+def _work(job: ForkedJob, result_file: int, call: Callable[[], object], wind_up: Callable[[], None]) -> NoReturn:
     status = 1
     try:
         pid = os.getpid()
-        token.note_pid(pid)
-        nesting.enter_job(token.env)
+        job.begin(pid)
         try:
             value = call()
             wind_up()  # what the function itself started on the pool
@@ -161,7 +164,7 @@ def _work(token: JobToken, result_file: int, call: Callable[[], object], wind_up
         outcome.before_exit()
         if os.getpid() == pid:  # and not a fork of the function's own
             linux.write_all(result_file, result)
-            token.release_in_child()
+            job.exit()
         status = 0
     finally:
         os._exit(status)

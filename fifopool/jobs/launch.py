@@ -7,8 +7,7 @@ import os
 import time
 
 from ..client import nesting
-from ..errors import BadValue
-from ..store.procs import HOLDS_VARIABLE
+from ..store.traces import HOLDS_VARIABLE
 from . import child
 from .child import Child
 
@@ -23,12 +22,7 @@ if TYPE_CHECKING:
 
     Start = Callable[[Run, dict[bytes, bytes], dict[int, int]], int | Popen[Any]]
 
-_HOLDS = HOLDS_VARIABLE.encode()
-
-
-def check_variable(name: str | None) -> None:
-    if name is not None and not (isinstance(name, str) and name.isascii() and name.isidentifier()):
-        raise BadValue(f"bad variable name {name!r}: use letters, digits and '_'")
+_HOLDS, _OWN_SLOTS = HOLDS_VARIABLE.encode(), nesting.OWN_SLOTS_VARIABLE.encode()
 
 
 def start_argv(argv: list[bytes], env: dict[bytes, bytes], fds: dict[int, int]) -> int:
@@ -58,20 +52,21 @@ class Launcher:
     """
 
     def __init__(self, client: Client, start: Start, slot_var: str | None) -> None:
-        check_variable(slot_var)
         child.prepare()
-        self.env = {**os.environb, nesting.POOL_VARIABLE.encode(): os.fsencode(client.member.reference)}
+        self.env = {**os.environb, nesting.POOL_VARIABLE.encode(): os.fsencode(client.reference)}
         self._start, self._slot_var = start, slot_var
         self._outer = os.fsencode(nesting.outer_holds())
+        self._outer_slots = (b" " + self.env.get(_OWN_SLOTS, b"")).rstrip()
         self._guard_fd = child.guard_fd()
 
-    def launch(self, run: Run, fds: dict[int, int], guard: int | None = None) -> None:
+    def launch(self, run: Run, fds: dict[int, int]) -> None:
         """Start the job, or note in `run` why it cannot start. Raises if descriptors or processes are short."""
         token, env = run.token, self.env
-        env[_HOLDS] = token.entry().encode() + self._outer
+        env[_HOLDS] = token.entry.encode() + self._outer
         if self._slot_var:
-            env[self._slot_var.encode()] = ",".join(map(str, token.slots)).encode()
-        fds[self._guard_fd] = token.guard(guard)
+            env[self._slot_var.encode()] = slots = os.fsencode(",".join(token.labels))
+            env[_OWN_SLOTS] = b"%s=%s%s" % (self._slot_var.encode(), slots, self._outer_slots)
+        fds[self._guard_fd] = token.guard()
         try:
             run.started, run.began = time.time(), time.monotonic()
             started = self._start(run, env, fds)
@@ -85,8 +80,5 @@ class Launcher:
             if "null" not in str(error):
                 raise
             run.returncode, run.problem = child.start_failure(error)
-        finally:
-            if guard is None:
-                os.close(fds[self._guard_fd])
         if not run.problem:
             run.child = Child(pid, process)  # only now, so that there is a descriptor for it

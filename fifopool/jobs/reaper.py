@@ -8,16 +8,18 @@ import time
 
 from ..store.linux import Bell, signals
 from ..store.pipe import count
+from . import family
 from .child import Child
+from .family import GRACE_SECONDS, Family
+
+__all__ = ["GRACE_SECONDS", "Reaper", "Run"]
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
     from ..client.token import JobToken
-    from .family import Family
 
-GRACE_SECONDS = 2.0
 _LOOK_SECONDS = 0.02
 _YOUNG_SECONDS = 0.005
 _LAST_OUTPUT_SECONDS = 0.15
@@ -38,8 +40,18 @@ class Run:
         self.problem = ""  # why it could not start
         self.timed_out = self.stopped = self.exited = False
         self.cancelled = False  # by `fifopool cancel`
-        self.deadline = float("inf")  # of its time limit, and then of its grace period
+        self.deadline = float("inf")  # of its time limit
         self.family: Family | None = None
+
+    @property
+    def status(self) -> int:
+        """As a shell gives it."""
+        return 124 if self.timed_out else self.returncode if self.returncode >= 0 else 128 - self.returncode
+
+    def give_back(self, in_doubt: bool = False) -> None:
+        """If the job was killed, what it started may run on, and the token stays out for that."""
+        self.cancelled = self.token.cancelled
+        self.token.finish(self.status, killed=in_doubt or self.returncode < 0 or self.cancelled)
 
 
 class Reaper:
@@ -54,9 +66,10 @@ class Reaper:
         self._young: dict[Run, None] = {}
         self._talkative = False  # some job has filled its pipe
         self._exited: dict[Run, float] = {}  # whose pipes are still open, and until when to wait for them
-        self._stopping: list[Run] = []
+        self._stopping: dict[Run, Family] = {}
         self._next_look = 0.0
         self._stop_at: float | None = None
+        self._also, self._also_seconds = -1, float("inf")
         self._bell = Bell()
         self._poll = select.epoll()
         self._poll.register(self._bell.fd, select.EPOLLIN | select.EPOLLET)
@@ -83,6 +96,10 @@ class Reaper:
             for fd in run.pipes:
                 self._watch(run, fd)
 
+    def also_wait(self, fd: int, seconds: float) -> None:
+        """Have the next step end as soon as this is readable, or after this long."""
+        self._also, self._also_seconds = fd, seconds
+
     def wake(self) -> None:
         self._bell.ring()
 
@@ -101,9 +118,9 @@ class Reaper:
         if self._timed:
             most = min(most, max(0, next(iter(self._timed)).deadline - time.monotonic()))
         ended = []
-        for fd, _ in self._poll.poll(most, 256):
+        for fd, _ in self._wait(most):
             run = self._by_fd.get(fd)
-            if run is None:  # the bell, or a pipe that was closed in this round
+            if run is None:  # the bell, a request, or a pipe that was closed in this round
                 continue
             if fd in run.pipes:
                 if data := os.read(fd, 65536):
@@ -132,6 +149,17 @@ class Reaper:
         for run in ended:
             self._finish(run)
         return ended
+
+    def _wait(self, most: float) -> list[tuple[int, int]]:
+        also, most = self._also, min(most, self._also_seconds)
+        self._also, self._also_seconds = -1, float("inf")
+        if also < 0:
+            return self._poll.poll(most, 256)
+        self._poll.register(also, select.EPOLLIN)
+        try:
+            return self._poll.poll(most, 256)
+        finally:
+            self._poll.unregister(also)
 
     def _read_rest(self, run: Run) -> bool:
         """Take what lies in a job's pipes, and say whether any is still open."""
@@ -174,40 +202,25 @@ class Reaper:
             run.returncode = -signals.SIGTERM
 
     def _enforce(self) -> list[Run]:
-        from . import family
-
         now = time.monotonic()
-        due = []
-        for run in self.running if self._stop_at else self._timed:
+        for run in list(self.running if self._stop_at else self._timed):
             if not self._stop_at and run.deadline > now:
                 break
-            if not (run.exited or run.family):
-                due.append(run)
-        if not due and (not self._stopping or now < self._next_look):
+            if run.child and not (run.exited or run.family):
+                run.family, self._next_look = Family([run.child.pid], run.token.trace()), 0.0
+                run.stopped |= self._stop_at is not None
+                run.timed_out = not run.stopped
+                self._stopping[run] = run.family
+                self._timed.pop(run, None)
+        if not self._stopping or now < self._next_look:
             return []
-        try:
-            fresh = {run: family.Family(run.child.pid, run.token.id) for run in due if run.child}
-            family.refresh([*fresh.values(), *(run.family for run in self._stopping if run.family)])
-        except OSError:  # out of descriptors for now
-            time.sleep(_LOOK_SECONDS)
-            self.wake()
-            return []
+        for each in self._stopping.values():
+            each.kill_at = min(each.kill_at, self._stop_at or each.kill_at)
+        looked = family.press(list(self._stopping.values()))
         self._next_look = time.monotonic() + _LOOK_SECONDS
-        for run, members in fresh.items():
-            run.family, run.deadline = members, now + GRACE_SECONDS
-            run.stopped |= self._stop_at is not None
-            run.timed_out = not run.stopped
-            members.signal(signals.SIGTERM)
-            self._stopping.append(run)
-            self._timed.pop(run, None)
-        ended = []
-        for run in self._stopping:
-            assert run.family
-            if run.exited and not run.family.members:
-                ended.append(run)
-            elif now >= min(run.deadline, self._stop_at or run.deadline):
-                run.family.signal(signals.SIGKILL)
-        self._stopping = [run for run in self._stopping if run not in ended]
+        ended = [run for run, each in self._stopping.items() if looked and run.exited and not each.members]
+        for run in ended:
+            del self._stopping[run]
         return ended
 
     def close(self) -> None:

@@ -15,6 +15,7 @@ from heapq import heappop, heappush
 from queue import Empty, SimpleQueue
 
 from ..client.client import Client
+from ..client.request import Wish
 from ..client.token import JobToken
 from ..errors import PoolError, time_limit, whole_number
 from ..store.linux import signals
@@ -28,13 +29,14 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any, Protocol
 
+    from ..client.request import Weight
     from .launch import Start
 
     class Output(Protocol):
         def add(self, fd: int, data: bytes) -> None: ...
 
 
-_SPARE_FDS = 40  # for ledgers, temporary files and the caller
+_SPARE_FDS = 40  # for rows, temporary files and the caller
 _LOOK_SECONDS = 0.05  # for a resize, or the end of a shortage
 _INTERRUPTED = {code for n in (signals.SIGINT, signals.SIGTERM, signals.SIGHUP) for code in (-n, 128 + n)}
 _MOST_RESTING = 5000  # failed jobs that wait to be tried again; more would only fill the memory
@@ -49,7 +51,7 @@ class Rules:
         capture: tuple[int, ...],
         timeout: float | None,
         retries: int,
-        weight: int,
+        weight: Weight,
         slot_var: str | None,
         priority: int | None,
         delay: float = 0,
@@ -67,7 +69,10 @@ class Runner:
     def __init__(self, client: Client, rules: Rules, start: Start, new_output: Callable[[Run], Output]) -> None:
         self._rules, self._new_output = rules, new_output
         self._client = client
-        self._tokens = Tokens(client, rules.weight, rules.priority)
+        client.check_weight(rules.weight)
+        wish = Wish(client.lender(), rules.weight, rules.priority)
+        wish.for_variable(rules.slot_var)
+        self._tokens = Tokens(client, wish)
         self._launcher = Launcher(client, start, rules.slot_var)
         self.on_failure: Callable[[Run], None] | None = None  # called before another job can start, so it can halt
         self._again: deque[tuple[Run, Run | None]] = deque()  # next tries, each with the one that failed
@@ -87,10 +92,9 @@ class Runner:
     def start(self, items: Iterable[tuple[int, Any]]) -> None:
         """Begin with numbered items, which another thread will read."""
         free_fds = os.sysconf("SC_OPEN_MAX") - len(os.listdir("/proc/self/fd")) - _SPARE_FDS
-        self._room = max(1, int(free_fds / (1.1 + len(self._rules.capture))))
+        self._room = max(1, int(free_fds / (2.1 + len(self._rules.capture))))
         self._null = os.open(os.devnull, os.O_RDONLY)
         self._reaper = Reaper(self._rules.timeout)
-        self._tokens.start(self._reaper)
         self._input = Input(items, self._wake)
         self._thread = start_thread("runner", self._work)
 
@@ -195,11 +199,12 @@ class Runner:
             if not (self._again or (self._input.ready and (self._tokens.asked or len(self._resting) < _MOST_RESTING))):
                 return until_retry
             if (pause := self._next_start - time.monotonic()) > 0:
+                self._tokens.close()
                 return min(pause, 3600)
             try:
                 if not (self._tokens.asked or self._may_start(len(reaper.running))):
                     return _LOOK_SECONDS
-                if not (token := self._tokens.take()):
+                if not (token := self._tokens.take(reaper)):
                     return 3600
                 if not self._again:
                     number, item = self._input.take()
@@ -257,7 +262,7 @@ class Runner:
             self._report(run)
 
     def _conclude(self, run: Run) -> None:
-        self._tokens.give_back(run)
+        run.give_back()
         if run.cancelled:
             run.returncode = run.returncode or -signals.SIGTERM  # it may have caught the signal and exited with 0
         elif run.returncode in _INTERRUPTED and not run.timed_out:

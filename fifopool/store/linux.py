@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import _thread
+import errno
 import fcntl
 import os
-from _struct import Struct
+import time
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
+from . import procs
 
 # `signal` imports `enum`, which takes longer than all of `fifopool run`'s own work.
+TYPE_CHECKING = False
 if TYPE_CHECKING:
     import signal as signals
 else:
@@ -18,34 +19,62 @@ else:
 
 __all__ = ["signals"]
 
-_FLOCK = Struct("hhqqi4x")
-_libc: Any = None
-
-
-def libc(function: str, *args: int | bytes) -> int:
-    """Call a C function that sets errno and returns -1 on failure."""
-    global _libc
-    import ctypes
-
-    if _libc is None:
-        _libc = ctypes.CDLL(None, use_errno=True)
-    result: int = getattr(_libc, function)(*args)
-    if result < 0:
-        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
-    return result
-
-
-# Pythons built against old headers, such as conda's, lack the next two calls.
+_PIDFD_OPEN = 434
+_watching: set[int] = set()  # the write ends of `_watch_in_thread`
 
 
 def pidfd(pid: int) -> int:
-    """A descriptor that becomes readable when the process ends."""
-    return os.pidfd_open(pid) if hasattr(os, "pidfd_open") else libc("syscall", 434, pid, 0)
+    """A descriptor that polls as ready once the process has ended."""
+    try:
+        return os.pidfd_open(pid) if hasattr(os, "pidfd_open") else _pidfd_by_number(pid)
+    except ImportError:
+        pass
+    except OSError as error:
+        if error.errno not in (errno.ENOSYS, errno.EPERM):  # as in gVisor, or under a seccomp filter
+            raise
+    return _watch_in_thread(pid)
+
+
+def _pidfd_by_number(pid: int) -> int:
+    """Pythons built against old headers, such as conda's, lack the call."""
+    import ctypes
+
+    fd: int = ctypes.CDLL(None, use_errno=True).syscall(_PIDFD_OPEN, pid, 0)
+    if fd < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return fd
+
+
+def _watch_in_thread(pid: int) -> int:
+    def watch() -> None:
+        try:
+            os.waitid(os.P_PID, pid, os.WEXITED | os.WNOWAIT)
+        except ChildProcessError:
+            while procs.alive(pid):
+                time.sleep(0.01)
+        _watching.discard(write_end)
+        os.close(write_end)
+
+    read_end, write_end = os.pipe()
+    _watching.add(write_end)
+    if pid != os.getpid():  # our own end closes the pipe by itself
+        _thread.start_new_thread(watch, ())
+    return read_end
+
+
+def _stop_watching() -> None:
+    while _watching:
+        os.close(_watching.pop())
+
+
+os.register_at_fork(after_in_child=_stop_watching)
 
 
 def memfd() -> int:
-    """An anonymous file in memory."""
-    return os.memfd_create("fifopool") if hasattr(os, "memfd_create") else libc("memfd_create", b"fifopool", 1)
+    """An anonymous file, in memory where possible."""
+    if hasattr(os, "memfd_create"):
+        return os.memfd_create("fifopool")
+    return os.open("/dev/shm" if os.access("/dev/shm", os.W_OK) else "/tmp", os.O_TMPFILE | os.O_RDWR, 0o600)
 
 
 def reopen(fd: int, flags: int) -> int:
@@ -53,35 +82,25 @@ def reopen(fd: int, flags: int) -> int:
     return os.open(f"/proc/self/fd/{fd}", flags)
 
 
-def write_all(fd: int, data: bytes | bytearray) -> None:
+def write_all(fd: int, data: bytes | bytearray | memoryview) -> None:
     done = os.write(fd, data)
     while done < len(data):
         done += os.write(fd, memoryview(data)[done:])
 
 
-def mark(fd: int, start: int, length: int = 1) -> None:
-    """Take a shared lock on a range. It lasts while any process has this description open."""
-    fcntl.fcntl(fd, fcntl.F_OFD_SETLK, _FLOCK.pack(fcntl.F_RDLCK, 0, start, length, 0))
-
-
-def unmark(fd: int, start: int, length: int = 1) -> None:
-    fcntl.fcntl(fd, fcntl.F_OFD_SETLK, _FLOCK.pack(fcntl.F_UNLCK, 0, start, length, 0))
-
-
-def find_mark(fd: int, start: int, length: int = 1) -> tuple[int, int] | None:
-    """The start and length of some mark in the range, made through any other description."""
-    found = _FLOCK.unpack(fcntl.fcntl(fd, fcntl.F_OFD_GETLK, _FLOCK.pack(fcntl.F_WRLCK, 0, start, length, 0)))
-    return None if found[0] == fcntl.F_UNLCK else (found[2], found[3])
-
-
-def has_writer(fd: int) -> bool:
-    """Whether any process has this file open for writing. Close `fd` soon: writers wait until then."""
-    # A writer that arrives meanwhile raises a signal here. SIGURG is ignored by default; SIGIO would kill.
-    fcntl.fcntl(fd, fcntl.F_SETSIG, signals.SIGURG)
+def try_lock(fd: int, kind: int = fcntl.LOCK_EX) -> bool:
     try:
-        fcntl.fcntl(fd, fcntl.F_SETLEASE, fcntl.F_RDLCK)
+        fcntl.flock(fd, kind | fcntl.LOCK_NB)
     except BlockingIOError:
+        return False
+    return True
+
+
+def is_locked(fd: int) -> bool:
+    """Whether some other description of this file has it locked."""
+    if not try_lock(fd, fcntl.LOCK_SH):
         return True
+    fcntl.flock(fd, fcntl.LOCK_UN)
     return False
 
 
@@ -96,26 +115,3 @@ class Bell:
 
     def close(self) -> None:
         os.close(self.fd)
-
-
-class Locked:
-    """An exclusive `flock` on a folder, for a `with` block."""
-
-    def __init__(self, folder: str) -> None:
-        self._folder = folder
-
-    def __enter__(self) -> None:
-        while True:
-            self._fd = os.open(self._folder, os.O_RDONLY | os.O_DIRECTORY)
-            try:
-                fcntl.flock(self._fd, fcntl.LOCK_EX)
-                if os.path.samestat(os.fstat(self._fd), os.stat(self._folder)):  # not replaced meanwhile
-                    return
-            except BaseException:
-                self.__exit__()
-                raise
-            self.__exit__()
-
-    def __exit__(self, *exc: object) -> None:
-        fcntl.flock(self._fd, fcntl.LOCK_UN)  # closing is not enough if another thread has forked
-        os.close(self._fd)

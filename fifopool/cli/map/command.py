@@ -49,11 +49,11 @@ examples:
         summary = Summary(progress)
         batch = Batch(self, Plan(self, inputs, summary), progress, summary)
         if self.dry_run:
-            return batch.dry_run(self.jobs or len(os.sched_getaffinity(0)))
+            return batch.dry_run(self.terms().completed().limit or 1)
         client = self.connect()
         # Jobs inherit this limit, so it is raised only as far as the pool needs.
         soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 4 * (client.limit or 0) + 100)), hard))
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 5 * (client.limit or 0) + 100)), hard))
         return batch.run(client)
 
 

@@ -1,0 +1,163 @@
+"""Giving a classic script its pipe: a link to the pool's own where that can work, and else a bridge."""
+
+from __future__ import annotations
+
+import mmap
+import os
+import time
+from _thread import get_ident
+
+from ..client import nesting
+from ..client.client import Client
+from ..client.registry import POOL_LINK
+from ..client.request import Wish
+from ..errors import PoolError
+from ..keeper import recover, standby
+from ..store import folder as folders
+from ..store import pipe, procs, rows, scripts, traces
+from ..store.directory import Directory
+from ..store.linux import signals
+from ..store.scripts import Census, Link
+from .bridge import PREFIX, Bridge
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import NoReturn
+
+_LOOK_SECONDS = 0.2
+
+
+def needs_bridge(client: Client) -> bool:
+    connection = client.check()
+    if connection.state.paced:
+        raise PoolError(
+            f"cannot give the pipe of {connection.folder.label}: a classic script cannot be held to its rate, "
+            'memfree or load; use the helper: source "$(fifopool shell-path)"'
+        )
+    return bool(client.lender().holds) or not connection.keeper_sees_us()
+
+
+def link(client: Client, script: int) -> str:
+    """`script` is the pid that asked, which keeps the pool in being. 0 is nobody."""
+    folder = client.connection.folder
+    try:
+        made = Link.make(folder.path, script)
+        made.connect(f"{folder.path}/{folders.PIPE}")
+    except FileNotFoundError:
+        raise folder.gone() from None
+    folder.state.scripts = folder.state.scripts or 1
+    client.connection.send("script", client.connection.key)
+    return made.path
+
+
+def bridge_for_program(client: Client) -> str:
+    """A Python program must not fork for this, so the command does."""
+    import subprocess
+
+    job = nesting.thread_jobs.get(get_ident())
+    argv = [*standby.own_command(), "_bridge", client.reference, str(os.getpid())]
+    done = subprocess.run(argv, capture_output=True, env={**os.environ, **(job.env if job else {})})
+    if done.returncode:
+        raise PoolError(os.fsdecode(done.stderr).strip().removeprefix("fifopool: "))
+    return os.fsdecode(done.stdout).removesuffix("\n")
+
+
+def bridge(client: Client, script: int) -> str:
+    """Make a bridge, and leave a relay behind to feed it."""
+    mark = rows.guard_name(os.urandom(6).hex(), 0)
+    folder = PREFIX + mark
+    os.mkdir(folder, 0o700)
+    os.symlink(client.connection.folder.path, f"{folder}/{POOL_LINK}")
+    os.mkfifo(fifo := f"{folder}/{folders.PIPE}", 0o600)
+    made = Link.make(folder, script)
+    made.connect(fifo)
+    connection = client.connection
+    fd, ticket = os.open(fifo, os.O_RDWR | os.O_NONBLOCK), connection.folder.make_fifo(mark)
+    if os.fork() == 0:
+        try:
+            os.setsid()
+            _close_others({fd, ticket, *connection.descriptors(), connection.folder.fd, connection.folder.state_fd})
+            _Relay(client, folder, made, mark, fd).supervise()
+        finally:
+            os._exit(1)
+    return made.path
+
+
+def _close_others(kept: set[int]) -> None:
+    null = os.open(os.devnull, os.O_RDWR)
+    for fd in map(int, os.listdir("/proc/self/fd")):
+        if fd not in (*kept, null) and procs.link("self", f"fd/{fd}"):
+            os.dup2(null, fd)  # Python may think that it still has some of them
+
+
+class _Relay:
+    """It has a parent that replaces it, and it replaces that parent: a script with no token would otherwise hang."""
+
+    def __init__(self, client: Client, folder: str, link: Link, mark: str, fd: int) -> None:
+        self._client, self._folder, self._link, self._mark, self._fd = client, folder, link, mark, fd
+        self._tokens = memoryview(mmap.mmap(-1, 8)).cast("q")  # that holds stand for, of this relay and dead ones
+        self._census = Census()
+        self._last_look: object = None
+
+    def supervise(self) -> NoReturn:
+        while True:
+            parent = os.getpid()
+            if pid := os.fork():
+                if not os.WIFSIGNALED(os.waitpid(pid, 0)[1]):
+                    os._exit(0)
+            elif self._run(parent):
+                with Directory(os.path.realpath(os.path.dirname(self._folder))) as tmp:
+                    tmp.remove(os.path.basename(self._folder))
+                os._exit(0)
+
+    def _run(self, parent: int) -> bool:
+        """True when the script is gone, and False when our parent is."""
+        wish = Wish(self._client.lender())
+        wish.command = procs.command(self._link.pid)
+        Bridge.tie(wish, self._mark, self._link.pid, rows.CLASSIC)
+        bridge = Bridge(self._client, wish, self._fd, pipe.TOKEN, own=self._tokens[0])
+        bridge.on_count = lambda: self._tokens.__setitem__(0, bridge.own + len(bridge.holds))
+        look_at, removed = 0.0, False
+        while os.getppid() == parent:
+            try:
+                if removed:
+                    pipe.announce_end(self._fd)
+                    time.sleep(0.05)
+                else:
+                    bridge.step(0.05)
+            except PoolError:
+                removed = True
+            lives = self._link.script_lives()
+            if removed:
+                bridge.reclaim(self._fd)
+            if time.monotonic() > look_at or not lives:
+                began = time.process_time()
+                self._recount(bridge, removed, lives)
+                look_at = time.monotonic() + min(max(_LOOK_SECONDS, (time.process_time() - began) * 50), 0.45)
+                if not (lives or self._census.processes or self._is_open()):
+                    bridge.close(all_returned=True)
+                    return True
+        bridge.close(all_returned=False)
+        return False
+
+    def _is_open(self) -> bool:
+        """Whether a process that we cannot see may have the bridge. Our own parent has it too, so go by its tokens."""
+        return not self._census.complete and bool(self._tokens[0])
+
+    def _recount(self, bridge: Bridge, removed: bool, lives: bool) -> None:
+        """As the keeper does for the pool's own pipe."""
+        if lives and not (self._tokens[0] or removed):
+            return
+        busy = [self._census.processes[pid] for pid, doing in self._census.doing.items() if doing == scripts.BUSY]
+        if not removed and any(scripts.has_job(self._folder, process) for process in busy[-3:]):
+            return
+        bridge.reclaim(self._fd)
+        self._census = census = traces.finish(scripts.census(self._folder, [self._link], set()))
+        bridge.reclaim(self._fd)
+        out = len(bridge.holds) + bridge.own - bridge.credit
+        look, last_look = (census.doing, out, bridge.moves), self._last_look
+        self._last_look = look
+        if removed and look == last_look:
+            census.end_readers(signals.SIGTERM)
+        if census.complete:
+            bridge.release(recover.lost(out, list(census.doing.values()), look == last_look))

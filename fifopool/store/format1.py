@@ -1,0 +1,71 @@
+"""Taking over a pool of format 1, which fifopool 0.1.0 made. Call these under the lock on the pool's name."""
+
+from __future__ import annotations
+
+import fcntl
+import os
+from _struct import Struct
+
+from . import procs, traces
+from .directory import Directory
+from .settings import Settings, Terms
+
+_STATE = Struct("8q")  # format, gate, limit, first limit, minted, carried, lasting, ended
+_ENDED_AT, _GATE_AT = 56, 8
+_ROW = Struct("Q16xI4x")  # not 0 while the row is in use; the job's pid
+
+
+def _job_pids(path: str) -> list[int]:
+    pids = []
+    for name in os.listdir(f"{path}/holds") if os.path.isdir(f"{path}/holds") else ():
+        data = procs.read_file(f"{path}/holds/{name}")
+        if name.startswith("p"):
+            pids += [pid for used, pid in _ROW.iter_unpack(data[: len(data) - len(data) % _ROW.size]) if used]
+        else:
+            notes = b"".join(data.split(b"\0")[::2])  # a command stands between two NULs
+            pids += [] if notes.endswith(b"D") else [int(bytes(filter(b"0123456789".__contains__, notes)) or 0)]
+    return [pid for pid in pids if pid]
+
+
+def in_use(path: str) -> bool:
+    """Whether any process but its keeper has one of its files open, or a job in its records lives."""
+    if any(map(procs.alive, _job_pids(path))) or _is_marked(path):
+        return True
+    marker = f"{os.path.basename(path)}/"
+    for process in traces.newcomers(0):
+        if process and process.pid != os.getpid() and not _is_keeper(process.pid):
+            try:
+                fds = os.listdir(f"/proc/{process.pid}/fd")
+            except OSError:
+                continue
+            if any(marker in procs.link(process.pid, f"fd/{fd}") for fd in fds):
+                return True
+    return False
+
+
+def _is_marked(path: str) -> bool:
+    """Python clients and their jobs lock bytes of `state`, which shows even if we may not inspect them."""
+    with open(f"{path}/state", "r+b", buffering=0) as state:
+        try:
+            fcntl.lockf(state, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except (BlockingIOError, PermissionError):
+            return True
+    return False
+
+
+def _is_keeper(pid: int) -> bool:
+    return b"\0FIFOPOOL_2=_keeper\0" in b"\0" + procs.read(pid, "environ")
+
+
+def lasting_settings(folder: Directory) -> Settings | None:
+    _, _, limit, first, _, _, lasting, ended = _STATE.unpack_from(folder.read("state"))
+    return Settings(Terms(limit), Terms(first), created=True) if lasting and not ended else None
+
+
+def end(folder: Directory) -> None:
+    """Its keeper sees this, and leaves."""
+    fd = folder.open("state", os.O_WRONLY)
+    os.pwrite(fd, Struct("q").pack(1), _ENDED_AT)
+    os.pwrite(fd, bytes(8), _GATE_AT)
+    os.close(fd)
+    folder.remove("state")

@@ -1,0 +1,77 @@
+"""A created pool's history: a line for each hold that has ended, which only the keeper writes.
+
+The file is bounded: when it is full it becomes `history.old`, in place of the one before.
+"""
+
+from __future__ import annotations
+
+import os
+
+from ..errors import PoolError
+from .directory import Directory
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+
+FORMAT = 1
+SHORTEST_SECONDS = 0.9  # of a hold that is worth a line, with its wait
+FILES = _OLD, _NEW = "history.old", "history"
+_TITLE = b"fifopool history "
+_MOST_BYTES = 4 << 20
+_FIELDS = {
+    "started": float,
+    "waited": float,
+    "duration": float,
+    "status": int,
+    "ended": str,
+    "uid": int,
+    "pid": int,
+    "weight": int,
+    "slots": str,
+    "command": str,
+}
+
+
+class Record:
+    started: float  # seconds since the epoch
+    waited: float
+    duration: float
+    status: int
+    ended: str  # exited, killed or cancelled
+    uid: int
+    pid: int
+    weight: int
+    slots: str
+    command: str
+
+
+def append(directory: Directory, record: Record) -> None:
+    """Each line starts with a line end and ends in a full stop, so one that a kill has cut spoils no other."""
+    cells = (str(getattr(record, key)).encode("unicode_escape") for key in _FIELDS)
+    if not directory.has(_NEW):
+        directory.replace(_NEW, b"%s%d" % (_TITLE, FORMAT))
+    fd = directory.open(_NEW, os.O_WRONLY | os.O_APPEND)
+    try:
+        os.write(fd, b"\n%s\t." % b"\t".join(cells))
+        if os.fstat(fd).st_size > _MOST_BYTES:
+            directory.rename(_NEW, _OLD)
+    finally:
+        os.close(fd)
+
+
+def read(directory: Directory) -> Iterator[Record]:
+    for name in filter(directory.has, FILES):
+        title, *lines = directory.read(name).split(b"\n")
+        if title.startswith(_TITLE) and title != b"%s%d" % (_TITLE, FORMAT):
+            raise PoolError(f"cannot read {directory.path}/{name}: its format is not {FORMAT}")
+        for line in lines:
+            record = Record()
+            try:
+                cells = line.removesuffix(b"\t.").split(b"\t") if line.endswith(b"\t.") else []
+                for (key, parse), cell in zip(_FIELDS.items(), cells, strict=True):
+                    setattr(record, key, parse(cell.decode("unicode_escape") if b"\\" in cell else cell.decode()))
+            except ValueError:
+                continue
+            if all(0 <= time < 1e10 for time in (record.started, record.waited, record.duration)):
+                yield record
