@@ -31,6 +31,7 @@ def world(tmp_path, monkeypatch):
     for name, value in world.env.items():
         monkeypatch.setenv(name, value)
     monkeypatch.chdir(tmp_path)
+    gc.collect(1)
     before = descriptors(), threading.active_count()
     yield world
     try:

@@ -84,9 +84,14 @@ def test_a_forked_copy_never_releases_its_parents_token(world):
         assert pool.status().free == 1
 
 
-def test_a_forked_child_does_not_keep_its_dead_parents_token(world):
+def test_a_child_forked_earlier_does_not_keep_its_dead_parents_token(world):
     pool = world.pool(1)
-    program = "fifopool.Pool('p').acquire()\nif os.fork() == 0: os.system('job child')\nos._exit(0)"
+    program = """
+        pool = fifopool.Pool('p'); pool.acquire().release()
+        if os.fork() == 0: os.system('job child'); os._exit(0)
+        while not os.path.getsize('log'): time.sleep(0.01)
+        time.sleep(0.03); pool.acquire(); os._exit(0)  # start times are known to a hundredth of a second
+    """
     succeed(world.start(*world.program(program)))
     world.await_running(1)
     await_whole(pool)

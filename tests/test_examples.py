@@ -67,7 +67,7 @@ def test_python_examples(world):
     def output(name):
         return world.run(sys.executable, "-W", "error", EXAMPLES / name).out
 
-    assert "core: " in output("custom_popen.py")
+    assert "keeper: " in output("custom_popen.py")
     built = output("priorities.py").split()[1:8:2]
     assert built[0] == "daily" and [name for name in built if name != "urgent"] == ["daily", "weekly", "archive"]
     assert output("asyncio_with_bash.py").count("query") == 12

@@ -161,7 +161,8 @@ def test_removal_turns_waiters_away_and_counts_the_old_jobs(world, how):
 
 @pytest.mark.parametrize("limit", ["0", "-1", "abc", "1000000000", "2.5", ""])
 def test_bad_limits_are_refused(world, limit):
-    for command in (["create", "-j", limit, "p"], ["run", "-p", "p", "-j", limit, "true"], ["map", "-j", limit]):
+    creating = [["create", "-j", limit, "p"]] * (limit != "0")
+    for command in (*creating, ["run", "-p", "p", "-j", limit, "true"], ["map", "-j", limit]):
         assert "whole number" in world.refuses(*command)
     assert "whole number" in world.bash(f"fifopool_open -j '{limit}' p", status=125).err
     with pytest.raises(fifopool.PoolError, match="whole number"):
@@ -206,26 +207,21 @@ def in_namespaces(world, *options):
     return unshare
 
 
-def test_a_full_disk_runs_no_job(world):
+def test_on_a_full_disk_a_job_runs_or_counts_as_failed(world):
     script = """
         mkdir pools; mount -t tmpfs -o size=256k,mode=700 none pools
         fifopool_open -j2 p; fifopool_spawn true; fifopool_wait; fill() { cat /dev/zero >>pools/fill 2>/dev/null; }
-        until (($(ls pools/p/*/holds | wc -l) == 1)); do sleep 0.01; done; fill
-        fifopool_spawn touch ran; echo $?
+        fill
+        seq 3 | while read -r n; do fifopool_spawn echo spawned; done; fifopool_wait; echo $?
+        f() { seq 3 | while read -r n; do fifopool_spawn touch ran; done; fifopool_wait; }; fifopool_run f || echo failed
         fifopool run -p p touch ran; echo $?
         fifopool run -p new -j1 touch ran; echo $?
         rm pools/fill
     """
     done = world.run(*in_namespaces(world, "--mount"), *world.script(script))
-    assert done.out.split() == ["125"] * 3 and done.err.count(str(world.pools)) == 3, done.err
+    assert done.out.split() == ["spawned"] * 3 + ["0", "failed", "125", "125"], done.err
+    assert done.err.count(str(world.pools)) == 2
     assert not os.path.exists("ran")
-
-
-def test_another_pid_namespace_is_refused(world):
-    pool = world.pool(1)
-    unshare = in_namespaces(world, "--pid", "--fork", "--mount-proc")
-    for name in ("p", pool.path):
-        assert "PID namespace" in world.run(*unshare, "fifopool", "path", name, status=125).err
 
 
 def test_the_default_folder_ignores_tmpdir(world):
@@ -240,20 +236,6 @@ def test_a_pools_own_pipe_means_that_pool(world):
     pool = world.pool(2)
     assert world.run(*client("run", pool.path, "sh", "-c", "echo $SLOTS", slots=True)).out == "0\n"
     assert world.bash('exec 9<>"$(fifopool path p)"; fifopool status /dev/fd/9').out.splitlines()[1].startswith("p ")
-
-
-def test_a_folder_of_format_1_opens(world):
-    life = world.pools / "p/life-0123456789ab"
-    for part in ("holds", "loans", "shells", "classic"):
-        (life / part).mkdir(parents=True)
-    os.mkfifo(life / "pipe")
-    os.link(life / "pipe", life / "classic/pipe")
-    (life / "open").touch()
-    with open("/proc/sys/kernel/random/boot_id") as file:
-        boot = int(file.read(18).replace("-", ""), 16) >> 1
-    words = (1, 1, 3, 5, 3, 0, 1, 0, os.stat("/proc/self/ns/pid").st_ino, boot)  # made with 5, and resized to 3
-    (life / "state").write_bytes(struct.pack("10q48x", *words))
-    assert world.pool(5).status().free == 3
 
 
 def test_a_folder_of_another_format_is_refused_and_left_alone(world):

@@ -109,6 +109,7 @@ def test_a_stopped_waiter_gains_and_loses_nothing(world, kind):
     assert after_a_recount(pool).free == 0
     for token in tokens:
         token.release()
+    eventually(lambda: pool.status().free == 2)
     assert after_a_recount(pool).free == 2
     kill(-waiter.pid, signal.SIGCONT)
     world.open()
@@ -116,12 +117,12 @@ def test_a_stopped_waiter_gains_and_loses_nothing(world, kind):
 
 
 @pytest.mark.parametrize("nap", ["job trap", "x=$(job trap)"])
-def test_a_bash_waiter_asleep_between_its_read_and_its_note_is_not_taken_for_a_loss(world, nap):
+def test_a_shell_asleep_between_its_grant_and_its_job_keeps_its_token(world, nap):
     pool = world.pool(1)
     waiter = world.start(
         *world.script(f"""
             fifopool_open p; set -T
-            trap '[[ $BASH_COMMAND != "printf H"* ]] || {{ {nap}; }}' DEBUG
+            trap '[[ $BASH_COMMAND != "builtin eval"* ]] || {{ {nap}; }}' DEBUG
             fifopool_run true
         """)
     )
@@ -140,7 +141,7 @@ def test_a_waiter_among_busy_threads_is_not_taken_for_a_loss(world):
         for _ in range(3): threading.Thread(target=spin, daemon=True).start()
         with fifopool.Pool("p") as pool:
             for _ in range(5):
-                with pool.acquire(): pool._client.life.poke(); witness.work(1, 0.01)
+                with pool.acquire(): witness.work(1, 0.01)
         os._exit(0)  # Python 3.10 can crash if it shuts down under spinning threads
     """
     env = {"SEATS": "1", "PYTHONPATH": str(ROOT / "tests/programs")}

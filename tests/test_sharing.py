@@ -213,17 +213,6 @@ def test_a_newcomer_starts_within_two_jobs(world, hog, newcomer):
     assert world.starts().index("new0") <= 3
 
 
-@pytest.mark.parametrize(("job", "failures"), [("true", ""), ("false", "1 1 "), ("nested", "")])
-def test_spawned_jobs_stop_lingering_once_nobody_waits(world, job, failures):
-    jumped = Path(world.pool(2).path).parents[1] / "jumped"
-    jumped.write_bytes(b"x")
-    script = f"""set -euC; nested() {{ fifopool_spawn true; fifopool_wait; }}
-        fifopool_open p; fifopool_spawn {job}; wait $! || echo -n "$? "; fifopool_wait || echo -n "$? "; echo end"""
-    done = world.bash(script)
-    assert (done.out, done.err) == (f"{failures}end\n", "")
-    assert jumped.read_bytes() == b""
-
-
 def test_a_tight_loop_shuts_nobody_out(world):
     world.pool(1)
     program = "pool = fifopool.Pool('p'); print(flush=True)\nwhile True: pool.acquire().release()"

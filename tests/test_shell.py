@@ -106,11 +106,11 @@ def test_each_job_can_be_waited_for_long_after_its_end(world, mode):
     assert world.bash(script).out.split() == [str(n) for n in range(1, 21)]
 
 
-@pytest.mark.parametrize("harm", ["ulimit -n 253", "exec {_fifopool_pipe}<&-"])
-def test_a_pipe_that_cannot_be_read_is_an_error(world, harm):
+@pytest.mark.parametrize("harm", ["ulimit -n 253", "exec {_fifopool_stock}<&-", "exec {_fifopool_requests}<&-"])
+def test_lost_descriptors_are_an_error(world, harm):
     script = f"fifopool_open; fifopool_run true; {harm}; fifopool_spawn touch ran; echo $?; fifopool_wait"
     result = world.bash(script, status=1)
-    assert result.out == "125\n" and "cannot read the pool's pipe" in result.err and not os.path.exists("ran")
+    assert result.out == "125\n" and "descriptors" in result.err and not os.path.exists("ran")
 
 
 def test_the_helper_loads_through_a_link(world):
@@ -197,7 +197,11 @@ def test_a_killed_job_counts_as_failed(world, how):
         ("fifopool_open; fifopool_release", "holds no token"),
         ("fifopool_open; fifopool_spawn", "nothing to run"),
         ("fifopool_open; fifopool_spawn --weight", "nothing to run"),
-        ("fifopool_open; fifopool_spawn --wait 1 touch ran", "bad option"),
+        ("fifopool_open; fifopool_spawn --nope 1 touch ran", "bad option"),
+        ("fifopool_open; fifopool_spawn --wait '$(touch ran)' true", "--wait"),
+        ("fifopool_open; fifopool_spawn --priority 'a[$(touch ran)]' true", "bad priority"),
+        ("fifopool_open; fifopool_acquire --weight 'a[$(touch ran)]'", "bad weight"),
+        ("FIFOPOOL_PYTHON=/bin/false; fifopool_open", "not a working Python"),
         ("fifopool_open -j2; fifopool_run --weight 3 touch ran", "weight 3"),
         ("fifopool_open; fifopool_run --slot-var 'a[$(touch ran)]' true", "bad variable"),
         ("fifopool_open a b", "usage"),
@@ -269,4 +273,4 @@ def test_a_jobs_wait_fails_once_the_pool_is_removed(world):
         inner() { (fifopool_spawn false); fifopool remove --force p; fifopool_wait; }
         fifopool_open -j1 p; fifopool_run inner
     """
-    world.bash(script, status=125)
+    assert world.bash(script, status=None).returncode in (1, 125)

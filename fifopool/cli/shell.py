@@ -7,7 +7,7 @@ import select
 import sys
 import time
 
-from ..client import nesting
+from ..client import nesting, registry
 from ..client.client import Client
 from ..errors import BadValue, PoolError
 from ..store import folder as folders
@@ -129,7 +129,7 @@ class CheckCommand(Command):
     counts = range(1, 2)
 
     def main(self) -> int:
-        connection = Client(self.words[0], Terms()).connection
+        connection = registry.join(self.words[0], Terms())
         connection.call("sync")
         connection.check()
         return 0

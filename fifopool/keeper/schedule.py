@@ -23,6 +23,7 @@ class Request:
     arrival = 0
     owner: object = None  # the job, thread or shell that asks, if it has tokens already
     pinned = 0  # the tokens that `owner` will keep until this request is met
+    parents = 0  # the same, if the owner is a job around the request. A thread may release its own meanwhile
 
     @property
     def order(self) -> tuple[int, int, int]:
@@ -65,7 +66,7 @@ def _fits(request: Request, pool: Snapshot) -> bool:
 
 def _next_in_line(pool: Snapshot) -> Request | None:
     # A request that cannot be met before a resize, or while its own job runs, holds up nobody.
-    first = next((each for each in pool.waiters if 0 < need(each, pool.limit) <= pool.limit - each.pinned), None)
+    first = next((each for each in pool.waiters if 0 < need(each, pool.limit) <= pool.limit - each.parents), None)
     if first is None or need(first, pool.limit) == 1 or _fits(first, pool):
         return first
     # If it needs tokens that come back only after their owners have had more, those owners go ahead.

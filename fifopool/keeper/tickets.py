@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 NAME_LENGTH = 24  # of a name in stock: bash reads a fixed length in one call, so two shells cannot tear one
 _IN_STOCK = 8
 _PAGE = 4096
-_SPARE_FDS = 64
+_SPARE_FDS = 24
 
 
 def _nothing() -> None:

@@ -105,6 +105,7 @@ class Waiters:
         waiter.owner, waiter.pinned = (
             (lender.root, lender.root.row.weight) if lender else (waiter.client, waiter.holding)
         )
+        waiter.parents = waiter.pinned if lender else 0
         if lender:
             insort_right(self.children.setdefault(lender, []), waiter, key=_order)
         if waiter.pinned:
