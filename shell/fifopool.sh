@@ -1,4 +1,4 @@
-# shellcheck shell=bash
+# shellcheck shell=bash disable=SC2154 # the parts share their variables
 # fifopool's helper for bash 4.4 and later:   source "$(fifopool shell-path)"
 # docs/bash.md is the manual, and docs/protocol.md explains tickets.
 #
@@ -85,7 +85,7 @@ fifopool_acquire() {
         if _fifopool_ask "job=$BASHPID" && exec {_fifopool_fd}<&252; then
             _fifopool_held+=("$_fifopool_fd $BASHPID $_fifopool_ticket ${_fifopool_weight/all/1}")
             _fifopool_outer+=("${FIFOPOOL-}" "${FIFOPOOL_HOLDS-}")
-            _fifopool_holding=$((_fifopool_holding + ${_fifopool_weight/all/1}))
+            _fifopool_holding=$((_fifopool_holding + ${_fifopool_weight/all/1})) _fifopool_optioned=1
             _fifopool_export
             return 0
         fi 254<>"${_fifopool_no_writer:-$_fifopool_path}" 252<"$_fifopool_path"
@@ -104,7 +104,7 @@ fifopool_release() {
         builtin echo "exit $_fifopool_name" >&"$_fifopool_requests"
     fi
     exec {_fifopool_fd}<&-
-    _fifopool_holding=$((_fifopool_holding - _fifopool_count))
+    _fifopool_holding=$((_fifopool_holding - _fifopool_count)) _fifopool_optioned=1
     FIFOPOOL=${_fifopool_outer[-2]} FIFOPOOL_HOLDS=${_fifopool_outer[-1]}
     [[ $FIFOPOOL ]] || unset FIFOPOOL
     [[ $FIFOPOOL_HOLDS ]] || unset FIFOPOOL_HOLDS

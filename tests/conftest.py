@@ -2,10 +2,12 @@ import gc
 import os
 import shutil
 import subprocess
+import tempfile
 import threading
 
 import pytest
 from harness import World, await_whole, eventually
+from server import CONTAINER, Server, install, public_python
 
 import fifopool
 from fifopool.client import control, registry
@@ -75,3 +77,22 @@ def tool():
         (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{name} {version} is not installed")
 
     return find
+
+
+@pytest.fixture(scope="session")
+def installed():
+    """An install that any user can run. Only CI's run as an ordinary user may skip the tests that need it."""
+    if os.geteuid():
+        pytest.skip("it needs root")
+    python = public_python()
+    if not python or subprocess.run([*CONTAINER, "true"], capture_output=True).returncode:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("it needs namespaces, and a Python that all can run")
+    with tempfile.TemporaryDirectory(prefix="fifopool-install-") as folder:
+        yield install(folder, python)
+
+
+@pytest.fixture
+def server(installed):
+    made = Server(installed)
+    yield made
+    made.end()

@@ -5,7 +5,6 @@ import os
 import shutil
 import signal
 import stat
-import struct
 import subprocess
 
 import pytest
@@ -213,7 +212,8 @@ def test_on_a_full_disk_a_job_runs_or_counts_as_failed(world):
         fifopool_open -j2 p; fifopool_spawn true; fifopool_wait; fill() { cat /dev/zero >>pools/fill 2>/dev/null; }
         fill
         seq 3 | while read -r n; do fifopool_spawn echo spawned; done; fifopool_wait; echo $?
-        f() { seq 3 | while read -r n; do fifopool_spawn touch ran; done; fifopool_wait; }; fifopool_run f || echo failed
+        f() { seq 3 | while read -r n; do fifopool_spawn touch ran; done; fifopool_wait; }
+        fifopool_run f || echo failed
         fifopool run -p p touch ran; echo $?
         fifopool run -p new -j1 touch ran; echo $?
         rm pools/fill

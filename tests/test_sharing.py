@@ -3,7 +3,6 @@
 import random
 import subprocess
 from collections import Counter
-from pathlib import Path
 
 import pytest
 from harness import (

@@ -15,7 +15,7 @@ from .connection import Connection
 from .holds import Hold, Holds
 from .nesting import Lender, thread_jobs
 from .request import Request, Wish, checked_weight
-from .token import JobToken, Token
+from .token import ForkToken, JobToken, Token
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -126,7 +126,7 @@ class Client:
     def take_free(self, token: Token, thread: object) -> bool:
         """The short way to one token, when it lies in the pipe and there is no loan to ask for."""
         holds = self._holds
-        if holds is None or not holds.gate[0] or self._nested or thread_jobs:
+        if holds is None or not holds.gate[0] or self._nested or (thread_jobs and get_ident() in thread_jobs):
             return False
         try:
             token._hold = row = holds.spare.pop()
@@ -190,9 +190,24 @@ class Client:
         priority: int | None = None,
     ) -> JobToken:
         """For a client with a backlog."""
-        wish = Wish(lender or self.lender(), weight, priority)
-        wish.has_more = True
-        return JobToken(self.wait(wish, timeout, cancelled))
+        token = JobToken()
+        plain = (
+            weight == 1 and priority is None and not (lender and (lender.holds or lender.priority != self._priority))
+        )
+        if not (plain and self.take_free(token, None)):
+            wish = Wish(lender or self.lender(), weight, priority)
+            wish.has_more = True
+            token._hold = self.wait(wish, timeout, cancelled)
+        return token
+
+    def acquire_for_fork(self) -> ForkToken:
+        token = ForkToken()
+        if not self.take_free(token, None):
+            wish = Wish(self.lender())
+            wish.has_more, wish.fields = True, " mark="
+            token._hold = self.wait(wish)
+        token._held().prepare_fork()
+        return token
 
     def wind_up(self, error: BaseException | None = None) -> None:
         """Wait for all of `work`, and raise a failure that nobody has seen."""

@@ -46,7 +46,22 @@ class Hold:
 
     def end(self, killed: bool = False, status: int = 0) -> None:
         """After a kill, the keeper ends the hold once all that the job started has ended. It is safe to call again."""
+        if not self.holds.forked:
+            self.give_back(killed, status)
+
+    def give_back(self, killed: bool = False, status: int = 0) -> None:
         raise NotImplementedError
+
+    def prepare_fork(self) -> None:
+        self.thread = get_ident()  # so that the fork inherits the ticket
+
+    def detach(self) -> None:
+        """From now on only the fork has the ticket."""
+        self._drop_ticket()
+
+    def _drop_ticket(self) -> None:
+        ticket, self.ticket = self.ticket, -1
+        close_private(ticket)
 
     def forget(self) -> None:
         """Call this once, after `end`."""
@@ -72,13 +87,12 @@ class GrantedHold(Hold):
     def note_pid(self, pid: int) -> None:
         self.holds.connection.send("pid", self.id, f"pid={pid}")
 
-    def end(self, killed: bool = False, status: int = 0) -> None:
-        if self.ticket >= 0 and not self.holds.forked:
+    def give_back(self, killed: bool = False, status: int = 0) -> None:
+        if self.ticket >= 0:
             if killed:
                 self._outlast()
             self.holds.connection.send("killed" if killed else "exit", self.id, f"status={status}" if status else "")
-            ticket, self.ticket = self.ticket, -1
-            close_private(ticket)
+            self._drop_ticket()
 
 
 class RowHold(Hold):
@@ -91,6 +105,7 @@ class RowHold(Hold):
         self._head, self._since = memory[rows.HEAD].cast("q"), memory[rows.span("since")].cast("d")
         self._priority = memory[rows.span("priority")].cast("q")
         self._pid, self._noted = memory[rows.span("pid")].cast("q"), memory[rows.span("noted")].cast("d")
+        self._flags = memory[rows.span("flags")].cast("H")
         self._watched = memory[rows.span("watched")].cast("q")
         self._id, self._ticket = memory[rows.span("id")], memory[rows.span("ticket")]
         self._has_guard = self.left = False
@@ -136,15 +151,22 @@ class RowHold(Hold):
     def note_pid(self, pid: int) -> None:
         self.expose()
         self._noted[0], self._pid[0] = clock_gettime(CLOCK_BOOTTIME), pid
-        self._drop_guard()
+        self._drop_ticket()
 
-    def _drop_guard(self) -> None:
-        ticket, self.ticket = self.ticket, -1
-        close_private(ticket)
+    def prepare_fork(self) -> None:
+        super().prepare_fork()
+        self.guard()
+        self._flags[0] |= rows.DETACHED
+        if not self.holds.forks:
+            self.holds.forks = self.holds.connection.send("hello", self.holds.key, "forks=1")
 
-    def end(self, killed: bool = False, status: int = 0) -> None:
+    def detach(self) -> None:
+        self.left = True
+        super().detach()
+
+    def give_back(self, killed: bool = False, status: int = 0) -> None:
         holds = self.holds
-        if self.left or holds.forked or self._token[0] != 10:
+        if self.left or self._token[0] != 10:
             return
         now = clock_gettime(CLOCK_BOOTTIME)
         if killed or (holds.created[0] and now - self.since > SHORTEST_SECONDS):
@@ -173,7 +195,7 @@ class RowHold(Hold):
         self.expose()
         if killed:
             self._outlast()
-        self._drop_guard()
+        self._drop_ticket()
         self._memory[rows.span("status")].cast("i")[0] = status
         self.left, self._step[0] = True, KILLED if killed else EXITED
         self.holds.connection.send("killed" if killed else "exit", self.id, f"status={status}")
@@ -191,7 +213,7 @@ class RowHold(Hold):
             holds.close()
 
     def reset(self) -> None:
-        self._drop_guard()
+        self._drop_ticket()
         self._pid[0] = self._watched[0] = 0
         self._id[:] = self._ticket[:] = bytes(24)
         self.exposed = self.left = False
@@ -210,7 +232,7 @@ class Holds:
         self.rows: list[RowHold] = []
         self.granted: set[GrantedHold] = set()
         self.requests: set[object] = set()
-        self.closed = self.forked = False
+        self.closed = self.forked = self.forks = False
         self.check_at = procs.now() + _CHECK_SECONDS
         self.template = row = Row()
         row.client, row.group, row.uid, row.namespace = os.getpid(), os.getpgrp(), os.geteuid(), connection.namespace
@@ -261,6 +283,9 @@ class Holds:
 
     def tokens(self) -> int:
         return len(self.rows) - len(self.spare) - len(self.left) + sum(hold.weight for hold in list(self.granted))
+
+    def has_all(self, limit: int) -> bool:
+        return self.tokens() + sum(not hold.idle for hold in self.left) >= limit
 
     def of_thread(self, thread: object) -> list[Hold]:
         return [hold for hold in (*self.rows, *self.granted) if hold.thread == thread]

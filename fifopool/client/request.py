@@ -136,7 +136,7 @@ class Request:
             return False
         if not self._defer_until:
             plain = wish.weight == 1 and not (wish.by_grant or wish.lender.holds)
-            if not plain or len(holds.requests) > 1 or holds.tokens() < state.limit:
+            if not plain or len(holds.requests) > 1 or not holds.has_all(state.limit):
                 return False
             self._defer_until = now + _DEFER_SECONDS
             state.expected_priority, state.expected_until = wish.priority, int((now + messages.EXPECT_SECONDS) * 1e9)

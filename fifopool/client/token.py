@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import os
-from _thread import get_ident
+from _thread import RLock
 
 from ..errors import PoolError
-from ..store import messages, rows, traces
+from ..store import rows, traces
 from . import nesting
-from .connection import close_private
 from .holds import Hold
 
 TYPE_CHECKING = False
@@ -91,7 +89,7 @@ def _entry(hold: Hold) -> str:
 class JobToken(Token):
     """A token for a job in another process, which must keep it even if this one dies."""
 
-    def __init__(self, hold: Hold) -> None:
+    def __init__(self, hold: Hold | None = None) -> None:
         self._hold = hold
 
     @property
@@ -138,35 +136,16 @@ class JobToken(Token):
     def abandon(self) -> None:
         self.finish(137, killed=True)
 
-    def hand_to_fork(self) -> ForkedJob:
-        """The next fork of this thread inherits the ticket."""
-        hold = self._held()
-        hold.thread = get_ident()
-        return ForkedJob(hold, self.env)
+
+class ForkToken(JobToken):
+    """A token that the next fork of this thread takes over, so that the parent may be busy or dead when it ends."""
 
     def leave_to_fork(self) -> None:
-        """From now on only the forked job has the ticket, so the keeper hears at once if that dies."""
         hold, self._hold = self._held(), None
-        close_private(hold.ticket)
+        hold.detach()
         hold.forget()
 
-
-class ForkedJob:
-    """What a forked worker says to the keeper. It is made ready before the fork, after which each step costs more."""
-
-    def __init__(self, hold: Hold, env: dict[str, str]) -> None:
-        self._env, self._requests = env, hold.holds.connection.descriptors()[1]
-        self._pid, self._exit = messages.request("pid", hold.id, "pid=%d"), messages.request("exit", hold.id)
-
-    def begin(self, pid: int) -> None:
-        self._send(self._pid % pid)
-        nesting.enter_job(self._env)
-
-    def exit(self) -> None:
-        self._send(self._exit)
-
-    def _send(self, line: bytes) -> None:
-        try:
-            os.write(self._requests, line)
-        except OSError:  # the keeper then goes by the ticket alone
-            pass
+    def release_in_fork(self) -> None:
+        hold = self._held()
+        hold.holds.connection.mutex = RLock()
+        hold.give_back()

@@ -11,8 +11,7 @@ import os
 import select
 from _thread import RLock
 
-from ..client.request import Wish
-from ..client.token import ForkedJob, JobToken
+from ..client import nesting
 from ..errors import WorkerDied
 from ..store import linux
 from ..store.linux import signals
@@ -24,6 +23,7 @@ if TYPE_CHECKING:
     from typing import Any, Generic, NoReturn, TypeVar
 
     from ..client.client import Client
+    from ..client.token import ForkToken
 
     T = TypeVar("T")
 else:
@@ -70,17 +70,14 @@ class Forks:
         worker: Worker[T] = Worker()
         worker._forks = self
         client = self._client
-        wish = Wish(client.lender())
-        wish.by_grant = wish.has_more = True  # only the keeper would notice that the worker has died
-        wish.fields = " mark="
-        token = JobToken(client.wait(wish))
+        token = client.acquire_for_fork()
         result_file = -1
         try:
             result_file = linux.memfd()
-            job = token.hand_to_fork()
+            env = token.env
             worker.pid = outcome.fork()
             if worker.pid == 0:
-                _work(job, result_file, lambda: fn(*args, **kwargs), client.wind_up)
+                _work(token, env, result_file, lambda: fn(*args, **kwargs), client.wind_up)
             self._unreaped[worker] = result_file
         except BaseException:
             if os.getpid() != self._parent:  # Ctrl-C reached the child before its work began
@@ -146,11 +143,14 @@ class Forks:
                 raise WorkerDied(f"worker {worker.pid} gave no result: it was interrupted") from worker._error
 
 
-def _work(job: ForkedJob, result_file: int, call: Callable[[], object], wind_up: Callable[[], None]) -> NoReturn:
+def _work(
+    token: ForkToken, env: dict[str, str], result_file: int, call: Callable[[], object], wind_up: Callable[[], None]
+) -> NoReturn:
     status = 1
     try:
         pid = os.getpid()
-        job.begin(pid)
+        token.note_pid(pid)
+        nesting.enter_job(env)
         try:
             value = call()
             wind_up()  # what the function itself started on the pool
@@ -164,7 +164,7 @@ def _work(job: ForkedJob, result_file: int, call: Callable[[], object], wind_up:
         outcome.before_exit()
         if os.getpid() == pid:  # and not a fork of the function's own
             linux.write_all(result_file, result)
-            job.exit()
+            token.release_in_fork()
         status = 0
     finally:
         os._exit(status)

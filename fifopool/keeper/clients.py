@@ -20,6 +20,7 @@ class Client:
     def __init__(self, key: str, ticket: Ticket | None) -> None:
         self.key, self.ticket = key, ticket
         self.file = -1  # we keep it open, so that a cleaner of /tmp cannot hide a hold
+        self.forks = False  # whether some of its rows may be left to forks
         self.adopted = 0  # rows that the keeper has yet to erase
 
     def rows(self) -> list[rows.Row]:
@@ -29,6 +30,7 @@ class Client:
 class Clients:
     def __init__(self, folder: Folder, tickets: Tickets, on_death: Callable[[Client], None]) -> None:
         self._folder, self._tickets, self._on_death = folder, tickets, on_death
+        self.on_forks: Callable[[], object] = tuple
         self.known: dict[str, Client] = {}
 
     def meet(self, key: str) -> Client | None:
@@ -74,7 +76,14 @@ class Clients:
     def let_go(self, client: Client) -> None:
         """One of its adopted rows has been erased."""
         client.adopted -= 1
+        self.forget_if_spent(client)
+
+    def forget_if_spent(self, client: Client) -> None:
         if client.ticket is None and not client.adopted and client.key in self.known:
+            if any(row.flags & rows.DETACHED for row in client.rows()):
+                client.forks = True
+                self.on_forks()
+                return
             del self.known[client.key]
             self._tickets.reserved -= 1
             self._folder.remove(client.key + rows.SUFFIX)

@@ -89,6 +89,7 @@ class Holds:
             self._inherit_ticket(hold)
         self.clients.meet_all()
         for client in list(self.clients.known.values()):
+            client.forks = True
             for row in client.rows():
                 if row.step in (rows.EXITED, rows.KILLED):
                     self._adopt(client, row)
@@ -198,7 +199,7 @@ class Holds:
         if hold := self.known.get(hold_id):
             return hold
         client = self.clients.meet(rows.key_of(hold_id))
-        if client is None or client.ticket is None:
+        if client is None or hold_id in self.known:
             return self.known.get(hold_id)
         row = next((row for row in client.rows() if row.id == hold_id), None)
         if row is None:
@@ -217,12 +218,19 @@ class Holds:
         return self.known[row.id]
 
     def _adopt_all(self, client: Client) -> None:
-        """The rows of a dead client. One that was RELEASING may have written its token: only a recount can tell."""
+        """The rows of a dead client. Its forks may live on, and release theirs at any moment."""
         for row in client.rows():
-            if row.step == rows.RELEASING and not row.watched:
-                rows.erase(client.file, row)
-            else:
-                self._suspect(self._adopt(client, row))
+            if not row.flags & rows.DETACHED:
+                self.lose_row(client, row, row.id)
+
+    def lose_row(self, client: Client, row: Row, hold_id: str) -> None:
+        """Whoever wrote this row is dead. If it was RELEASING, only a recount can tell whether it wrote the token."""
+        if row.id != hold_id or row.step == rows.IDLE:
+            return
+        if row.step == rows.RELEASING and row.id not in self.known:
+            rows.erase(client.file, row)
+        elif (hold := self._adopt(client, row)) not in self.suspects:
+            self._suspect(hold)
 
     def refresh(self, hold: Hold) -> None:
         if hold.client:

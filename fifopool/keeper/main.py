@@ -19,7 +19,7 @@ from ..store.state import DELETED, LIVE, RETIRING, ROWS_AT
 from . import standby
 from .holds import Holds
 from .queue import Queue
-from .recovery import Recount, Sweep
+from .recovery import Forks, Recount, Sweep
 from .reserve import OwnPipeReserve, Reserve
 from .tickets import Inbox, Ticket, Tickets
 from .upkeep import Upkeep
@@ -43,6 +43,7 @@ class Keeper:
         self._holds = holds = Holds(folder, table, tickets, reserve)
         self._queue = queue = Queue(folder, table, tickets, reserve, holds)
         self._sweep, self._recount = Sweep(folder, holds, self._read_requests), Recount(folder, holds, reserve, queue)
+        self._forks = Forks(folder, holds)
         self._upkeep = Upkeep(folder, tickets, holds, queue, self._sweep, self._recount, self._serve)
         self._postponed: list[Message] = []  # until there are descriptors for their tickets
         self._syncs: list[tuple[Ticket, Message]] = []
@@ -97,14 +98,16 @@ class Keeper:
         if self._needs_stock:
             self._needs_stock = False
             self._tickets.restock()
-        chores = self._sweep, self._recount, self._upkeep
-        if time.monotonic() >= min(self._sweep.due, self._recount.due, self._upkeep.due):
+        if time.monotonic() >= self._chores_due():
             self._standby.ensure()
-            for chore in chores:
+            for chore in (self._forks, self._sweep, self._recount, self._upkeep):
                 if not self._upkeep.done:
                     chore.step()
             self._serve()
-        return 0 if self._syncs else min(self._queue.wake_at, self._sweep.due, self._recount.due, self._upkeep.due)
+        return 0 if self._syncs else min(self._queue.wake_at, self._chores_due())
+
+    def _chores_due(self) -> float:
+        return min(self._forks.due, self._sweep.due, self._recount.due, self._upkeep.due)
 
     def _serve(self) -> None:
         self._queue.serve(self._read_requests)
@@ -149,7 +152,9 @@ class Keeper:
             elif verb == "exit":
                 self._queue.withdraw(waiter)
         elif verb == "hello":
-            holds.clients.meet(rows.key_of(name))
+            if (client := holds.clients.meet(rows.key_of(name))) and "forks" in message.fields:
+                client.forks = True
+                self._forks.hurry()
         elif verb == "script":
             self._recount.follow_links()
         elif verb == "resign":
@@ -164,9 +169,11 @@ class Keeper:
                 row.step, row.status = rows.EXITED if verb == "exit" else rows.KILLED, message.number("status") & 0xFF
             if verb == "exit" and "unused" in message.fields:
                 holds.end(hold, ran=False)
-            elif row.step != rows.EXITED:
+                return
+            if row.step != rows.EXITED:
                 holds.save(hold)
-            holds.follow(hold)
+            if verb != "pid":
+                holds.follow(hold)
 
     def _answer_syncs(self) -> None:
         """An answer tells the client that all it said or changed before has had its effect."""

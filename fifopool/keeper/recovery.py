@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import time
 
 from ..store import life, pipe, procs, rows, scripts, traces
 from ..store.folder import CLIENTS, Folder
@@ -75,6 +76,29 @@ class Sweep(Chore):
             if row.namespace == self._namespace and (hold in self._holds.suspects or not procs.alive(row.client)):
                 if not life.process_lives(row, self._namespace) and procs.now() - max(row.noted, row.since) > 0.1:
                     self._holds.end(hold)
+
+
+class Forks(Chore):
+    """A fork that dies in its parent's row causes no event, as the parent lives on. So we look."""
+
+    longest = 0.15
+
+    def __init__(self, folder: Folder, holds: Holds) -> None:
+        self._folder, self._holds, self._namespace = folder, holds, procs.namespace()
+        holds.clients.on_forks = self._wake
+
+    def _wake(self) -> None:
+        self.due = min(self.due, time.monotonic() + self.longest)
+
+    def work(self) -> Iterator[None]:
+        clients = [client for client in self._holds.clients.known.values() if client.forks]
+        self.shortest = 0.02 if clients else float("inf")
+        for client in clients:
+            for row in client.rows():
+                if row.flags & rows.DETACHED and not life.lives(self._folder, row, self._namespace):
+                    self._holds.lose_row(client, rows.read_one(client.file, row.at), row.id)
+            self._holds.clients.forget_if_spent(client)
+            yield
 
 
 class Recount(Chore):

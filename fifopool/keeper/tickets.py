@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Iterator
 
 NAME_LENGTH = 24  # of a name in stock: bash reads a fixed length in one call, so two shells cannot tear one
-_IN_STOCK = 8
+_IN_STOCK = 12
 _PAGE = 4096
 _SPARE_FDS = 24
 
@@ -121,7 +121,11 @@ class Tickets:
             os.close(fd)
 
     def restock(self) -> None:
-        while pipe.count(self._stock) < _IN_STOCK * NAME_LENGTH and self.room:
+        """Several at a time, as the same steps are much cheaper the second time."""
+        left = pipe.count(self._stock) // NAME_LENGTH
+        for _ in range(_IN_STOCK - left if left < _IN_STOCK // 3 else 0):
+            if not self.room and self._stocked:
+                return
             name = self.new_name()
             if self._folder.state.ended:  # a name with no ticket tells a shell to find out why
                 os.write(self._stock, name.encode())

@@ -83,7 +83,12 @@ class Upkeep(Chore):
     def _in_use(self) -> bool:
         state = self._state
         waits_out_rate = state.paced and time.monotonic() < state.next_start / 1e9
-        busy = self._holds.known or self._queue.waiters.line or self._folder.has_reader(folders.CLIENTS)
+        busy = (
+            self._holds.known
+            or self._holds.clients.known
+            or self._queue.waiters.line
+            or self._folder.has_reader(folders.CLIENTS)
+        )
         return bool(self._folder.lasts or busy or waits_out_rate or self._recount.scripts_present())
 
     def retire(self) -> None:

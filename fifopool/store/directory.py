@@ -63,8 +63,10 @@ class Directory:
         except OSError as error:
             error.filename = f"{self.path}/{name}"
             raise
+        if not self.shared:
+            return fd
         info = os.fstat(fd)
-        if stat.S_IFMT(info.st_mode) != kind or (self.shared and info.st_nlink > 1 and kind != stat.S_IFDIR):
+        if stat.S_IFMT(info.st_mode) != kind or (info.st_nlink > 1 and kind != stat.S_IFDIR):
             os.close(fd)
             raise OSError(errno.EINVAL, "it is not the file that fifopool made", f"{self.path}/{name}")
         return fd

@@ -27,6 +27,7 @@ SLOT = ord("S")  # the hold `id` has the slot `place`, with the label `command`
 WHOLE = 1  # it has the whole pool
 NAMED = 2  # `command` is the job's own, not its launcher's
 BRIDGED = 4  # the token is on a bridge, and `mark` names a ticket that lives as long as the bridge's users
+DETACHED = 16  # the job is a fork that releases for itself, so its client's life is of no account
 CLASSIC = 8  # those are a classic script
 
 _LAYOUT = {

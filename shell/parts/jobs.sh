@@ -3,13 +3,19 @@
 # Each page that bash touches after a fork costs a fault, so this path has few commands and no locals.
 
 # The job has a process of its own, or its `exit`, `exec` or EXIT trap would skip the report.
-# `builtin eval`, unlike plain `eval`, keeps errexit on even if our caller stands in a condition. It must
-# be outside that process: errexit inside an eval drops the job's locals before its EXIT trap runs.
 _fifopool_wrap() {
     _fifopool_signal='' _fifopool_status=0
-    builtin trap _fifopool_signal=INT INT
     builtin trap _fifopool_signal=TERM TERM HUP
-    builtin eval '{ _fifopool_job "$@"; } &' # without the braces, bash 4.4 skips the job's EXIT trap
+    builtin trap _fifopool_signal=INT INT
+    if [[ $1 == */* && ! $_fifopool_unseen ]]; then # the same as below, in a twentieth less time
+        _fifopool_export
+        exec -- "$@" 253>&- {_fifopool_presence}>&- {_fifopool_pipe}>&- &
+        builtin echo "pid $_fifopool_ticket pid=$!" >&"$_fifopool_requests"
+    else
+        # `builtin eval`, unlike plain `eval`, keeps errexit on even if our caller stands in a condition. It must
+        # be outside the job's process: errexit inside an eval drops the job's locals before its EXIT trap runs.
+        builtin eval '{ _fifopool_job "$@"; } &' # without the braces, bash 4.4 skips the job's EXIT trap
+    fi
     [[ $_fifopool_signal ]] || builtin wait $! 2>&- || _fifopool_status=$?
     if [[ $_fifopool_status$_fifopool_signal$_fifopool_unseen == 0 ]]; then
         builtin echo "exit $_fifopool_ticket" >&"$_fifopool_requests"
@@ -26,8 +32,8 @@ _fifopool_job() {
     _fifopool_export
     if [[ $1 == */* ]] || ! { declare -F -- "$1" || enable -- "$1"; } &>/dev/null; then
         # A program takes this process's place, so that the pid just sent is the job's own.
-        exec -- "$@" 253>&- {_fifopool_pipe}>&- {_fifopool_requests}>&- {_fifopool_presence}>&- {_fifopool_stock}>&- \
-            {_fifopool_busy}>&- {_fifopool_tally}>&- {_fifopool_tallied}>&-
+        # It gets no descriptor by which a daemon of its would keep the pool in being.
+        exec -- "$@" 253>&- {_fifopool_presence}>&- {_fifopool_pipe}>&-
     fi
     _fifopool_enter_job
     "$@"

@@ -1,4 +1,4 @@
-# shellcheck shell=bash disable=SC2034,SC2154,SC2162 # the parts of fifopool.sh share their variables
+# shellcheck shell=bash disable=SC2034,SC2154,SC2162,SC2229 # the parts of fifopool.sh share their variables
 # Asking the keeper for a token: take a ticket, write one line, and read the answer from the ticket.
 # In a group's pool another user may run the keeper, so nothing that it says may reach (( )), an index or a write.
 
@@ -6,7 +6,8 @@
 _fifopool_options() {
     local _fifopool_wait=none _fifopool_words=$#
     _fifopool_weight=1 _fifopool_var='' _fifopool_priority=${_fifopool_default_priority-10}
-    _fifopool_patience='' _fifopool_optioned=1
+    _fifopool_read=-r _fifopool_optioned=1 _fifopool_failure=125
+    [[ $_fifopool_folder ]] || _fifopool_gone || return
     while [[ ${1-} == -* ]]; do
         case $1 in
         --) shift && break ;;
@@ -21,7 +22,7 @@ _fifopool_options() {
     done
     (($#)) || _fifopool_error "nothing to run: give a command or a function" || return
     _fifopool_skip=$((_fifopool_words - $#))
-    _fifopool_fields="${_fifopool_identity-} in=${_fifopool_lenders-} priority=$_fifopool_priority"
+    _fifopool_fields="$_fifopool_identity in=$_fifopool_lenders holding=$_fifopool_holding priority=$_fifopool_priority"
     if ((_fifopool_skip)); then _fifopool_check_options; else _fifopool_optioned=''; fi
 }
 
@@ -70,20 +71,19 @@ _fifopool_parse_wait() {
     esac
     builtin printf -v _fifopool_began '%(%s)T' -1
     _fifopool_fields+=" wait=$_fifopool_milliseconds"
-    _fifopool_patience=-t$((_fifopool_milliseconds / 1000 + 2)).9
+    _fifopool_read=-rt$((_fifopool_milliseconds / 1000 + 2)).9
 }
 
 _fifopool_take_ticket() {
-    _fifopool_failure=125 _fifopool_answer=unopened
-    [[ $_fifopool_folder ]] || _fifopool_gone || return
-    until
-        builtin read -r -N24 ${_fifopool_patience:+"$_fifopool_patience"} -u "$_fifopool_stock" _fifopool_ticket 2>&- &&
-            _fifopool_path=$_fifopool_folder/$_fifopool_ticket && [[ -p $_fifopool_path ]] &&
-            { [[ ! $_fifopool_no_writer ]] || _fifopool_is_safe; }
-    do
-        (($? > 128)) || _fifopool_check || return
-        _fifopool_in_time || return
+    until builtin read "$_fifopool_read" -N24 -u"$_fifopool_stock" _fifopool_ticket 2>&- &&
+        _fifopool_path=$_fifopool_folder/$_fifopool_ticket _fifopool_answer=unopened &&
+        [[ -p $_fifopool_path ]] && { [[ ! $_fifopool_no_writer ]] || _fifopool_is_safe; }; do
+        _fifopool_await_keeper || return
     done
+}
+
+_fifopool_await_keeper() {
+    { (($? > 128)) || _fifopool_check; } && _fifopool_in_time
 }
 
 # With no writer of ours, the ticket opens only while there is a keeper.
@@ -94,9 +94,8 @@ _fifopool_is_safe() {
 # Gets a grant for the ticket on 252.
 _fifopool_ask() {
     exec 254>&-
-    builtin printf 'ask %s pid=%s holding=%s %s %s -- %s\n' "$_fifopool_ticket" "$BASHPID" "$_fifopool_holding" \
-        "$_fifopool_fields" "$1" "$_fifopool_script" >&"$_fifopool_requests" || return
-    IFS='' builtin read -r ${_fifopool_patience:+"$_fifopool_patience"} -u252 _fifopool_answer || _fifopool_answer=
+    builtin printf '%s\n' "ask $_fifopool_ticket pid=$BASHPID $1 $_fifopool_fields -- $_fifopool_script" >&"$_fifopool_requests" || return
+    IFS='' builtin read "$_fifopool_read" -u252 _fifopool_answer || _fifopool_answer=
     [[ $_fifopool_answer == + || $_fifopool_answer == +*. ]]
 }
 
@@ -108,7 +107,7 @@ _fifopool_may_retry() {
     unopened) [[ ! -p $_fifopool_path ]] || _fifopool_error "cannot open a ticket: descriptors have run out, or \`ulimit -n\` was lowered" ;;
     + | +*.) return 1 ;;
     -*.)
-        [[ $_fifopool_answer != -late\ * && $_fifopool_answer != -cancelled\ * ]] || _fifopool_failure=75
+        [[ $_fifopool_answer != -late\ * && $_fifopool_answer != -cancelled\ * ]] || _fifopool_failure=75 _fifopool_optioned=1
         _fifopool_answer=${_fifopool_answer#* } _fifopool_answer=${_fifopool_answer%.}
         _fifopool_error "${_fifopool_answer//[![:print:]]/?}"
         ;;
@@ -119,7 +118,7 @@ _fifopool_may_retry() {
 # Before asking again: a new request gets only the time that is left.
 _fifopool_in_time() {
     local _fifopool_now _fifopool_left
-    [[ $_fifopool_patience ]] || return 0
+    [[ $_fifopool_read != -r ]] || return 0
     builtin printf -v _fifopool_now '%(%s)T' -1
     _fifopool_left=$((_fifopool_milliseconds - (_fifopool_now - _fifopool_began - 1) * 1000))
     if ((_fifopool_left < 0)); then
@@ -133,12 +132,12 @@ _fifopool_in_time() {
 _fifopool_export() {
     export FIFOPOOL=$_fifopool_reference \
         FIFOPOOL_HOLDS=$_fifopool_id,$_fifopool_ticket,$_fifopool_priority${FIFOPOOL_HOLDS:+ $FIFOPOOL_HOLDS}
-    [[ $_fifopool_var ]] || return 0
-    _fifopool_answer=${_fifopool_answer#* } _fifopool_answer=${_fifopool_answer%.}
-    _fifopool_set_slots "$_fifopool_var=${_fifopool_answer//$'\x1f'/,}"
+    [[ ! $_fifopool_var ]] || _fifopool_export_slots
 }
 
-_fifopool_set_slots() {
+_fifopool_export_slots() {
+    _fifopool_answer=${_fifopool_answer#* } _fifopool_answer=${_fifopool_answer%.}
+    set -- "$_fifopool_var=${_fifopool_answer//$'\x1f'/,}"
     # Bash would evaluate a label that it assigned to a variable with the integer attribute.
     declare -g +i -- "$_fifopool_var" 2>&- || :
     [[ " ${FIFOPOOL_SLOT_VARS-} " == *" $1 "* ]] || export FIFOPOOL_SLOT_VARS="$1${FIFOPOOL_SLOT_VARS:+ $FIFOPOOL_SLOT_VARS}"
