@@ -1,4 +1,4 @@
-"""A shared server for one test: made-up users, a group, and an install of fifopool that they can all run. Needs root."""
+"""A shared server for one test: made-up users, a group, and an install that they can all run. Needs root."""
 
 import os
 import shutil

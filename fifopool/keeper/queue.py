@@ -85,7 +85,9 @@ class Queue:
         """
         for name in waiter.lenders:
             if name == rows.key_of(name):
-                hold = next((each for each in self._holds.suspects if each.row.mark == name and not each.row.pid), None)
+                hold = next(
+                    (each for each in self._holds.suspects if each.row.mark == name and each.row.is_clients_own), None
+                )
             else:
                 hold = self._holds.find(name)
             if hold and not hold.over and hold.row.step != rows.EXITED:

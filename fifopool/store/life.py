@@ -16,7 +16,13 @@ def process_lives(row: Row, namespace: int) -> bool:
         return False
     if row.pid > 0:
         return procs.alive(row.pid, row.noted)
-    return bool(row.mark) and row.client > 0 and row.step != rows.KILLED and procs.alive(row.client, row.since)
+    return (
+        row.is_clients_own
+        and bool(row.mark)
+        and row.client > 0
+        and row.step != rows.KILLED
+        and procs.alive(row.client, row.since)
+    )
 
 
 def lives(folder: Directory, row: Row, namespace: int) -> bool:

@@ -82,6 +82,11 @@ class Row:
     at = -1  # in its file
     key = ""  # of the client whose file that is, if `read_all` found it
 
+    @property
+    def is_clients_own(self) -> bool:
+        """Whether the client holds the token for itself, as in `acquire`, and not for another process."""
+        return not self.pid and not self.flags & DETACHED
+
     def pack(self) -> bytes:
         return _ROW.pack(
             self.token, self.step, self.flags, self.status, self.since, self.waited, self.noted, self.watched,

@@ -48,7 +48,9 @@ class Trace:
     def of(cls, row: Row, in_files: bool = False) -> Trace:
         """A job that is a process of its own is known by its id. The client's mark would take in its siblings."""
         bridged = bool(row.flags & rows.BRIDGED)
-        trace = cls({row.id, row.ticket, row.mark if bridged or not row.pid else ""}, row.since, in_files or bridged)
+        trace = cls(
+            {row.id, row.ticket, row.mark if bridged or row.is_clients_own else ""}, row.since, in_files or bridged
+        )
         trace.group = row.group if row.namespace == procs.namespace() else 0
         return trace
 
