@@ -199,7 +199,7 @@ class Queue:
             self._holds.end(hold, ran=False)
             return
         if self._state.paced:
-            self._pace.started(hold, now)
+            self._pace.started(hold)
         ticket.write(self.slots_answer(hold) if waiter.wants_slots else messages.YES)
         self._unread.append((hold, now))
         self._look_at = min(self._look_at, now + _UNREAD_SECONDS)

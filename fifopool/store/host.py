@@ -8,20 +8,27 @@ from . import procs
 
 
 def cpus() -> int:
-    """The CPUs that this process may use, within the quota of its cgroup and of those above it."""
-    found = len(os.sched_getaffinity(0))
-    for line in os.fsdecode(procs.read("self", "cgroup")).splitlines():
-        _, controllers, path = line.split(":", 2)
+    """The CPUs that this process may use, within the quota of its cgroup."""
+    allowed = len(os.sched_getaffinity(0))
+    return min(allowed, cpu_quota(os.fsdecode(procs.read("self", "cgroup")), "/sys/fs/cgroup") or allowed)
+
+
+def cpu_quota(membership: str, mount: str) -> int | None:
+    """The least quota, in CPUs rounded up, of the cgroups in the text of a /proc/PID/cgroup and of those above them."""
+    quotas = []
+    for line in membership.splitlines():
+        _, controllers, path = line.split(":", 2)  # version 2 of cgroups names no controllers
         if controllers and "cpu" not in controllers.split(","):
             continue
-        top = f"/sys/fs/cgroup/{controllers}"
         names = ("cpu.cfs_quota_us", "cpu.cfs_period_us") if controllers else ("cpu.max",)
-        parts = path.rstrip("/").split("/")
-        for depth in range(len(parts)):
-            words = b" ".join(procs.read_file("/".join((top, *parts[1 : depth + 1], name))) for name in names).split()
+        folder = f"{mount}/{controllers}"
+        for part in path.rstrip("/").split("/"):
+            folder += f"/{part}"
+            words = b" ".join(procs.read_file(f"{folder}/{name}") for name in names).split()
             if len(words) == 2 and words[0].isdigit():
-                found = min(found, -(-int(words[0]) // int(words[1])))
-    return found
+                quota, period = map(int, words)
+                quotas.append((quota + period - 1) // period)
+    return min(quotas, default=None)
 
 
 def total_memory() -> int:
