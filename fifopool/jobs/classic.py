@@ -14,10 +14,9 @@ from ..client.request import Wish
 from ..errors import PoolError
 from ..keeper import recover, standby
 from ..store import folder as folders
-from ..store import pipe, procs, rows, scripts, traces
+from ..store import pipe, procs, rows, traces
 from ..store.directory import Directory
-from ..store.linux import signals
-from ..store.scripts import Census, Link
+from ..store.scripts import Link, Watch
 from .bridge import PREFIX, Bridge
 
 TYPE_CHECKING = False
@@ -96,8 +95,7 @@ class _Relay:
     def __init__(self, client: Client, folder: str, link: Link, mark: str, fd: int) -> None:
         self._client, self._folder, self._link, self._mark, self._fd = client, folder, link, mark, fd
         self._tokens = memoryview(mmap.mmap(-1, 8)).cast("q")  # that holds stand for, of this relay and dead ones
-        self._census = Census()
-        self._last_look: object = None
+        self._watch = Watch(folder)
 
     def supervise(self) -> NoReturn:
         while True:
@@ -134,7 +132,7 @@ class _Relay:
                 began = time.process_time()
                 self._recount(bridge, removed, lives)
                 look_at = time.monotonic() + min(max(_LOOK_SECONDS, (time.process_time() - began) * 50), 0.45)
-                if not (lives or self._census.processes or self._is_open()):
+                if not (lives or self._watch.census.processes or self._is_open()):
                     bridge.close(all_returned=True)
                     return True
         bridge.close(all_returned=False)
@@ -142,22 +140,20 @@ class _Relay:
 
     def _is_open(self) -> bool:
         """Whether a process that we cannot see may have the bridge. Our own parent has it too, so go by its tokens."""
-        return not self._census.complete and bool(self._tokens[0])
+        return not self._watch.census.complete and bool(self._tokens[0])
 
     def _recount(self, bridge: Bridge, removed: bool, lives: bool) -> None:
         """As the keeper does for the pool's own pipe."""
         if lives and not (self._tokens[0] or removed):
             return
-        busy = [self._census.processes[pid] for pid, doing in self._census.doing.items() if doing == scripts.BUSY]
-        if not removed and any(scripts.has_job(self._folder, process) for process in busy[-3:]):
+        if not removed and self._watch.a_job_still_runs():
             return
         bridge.reclaim(self._fd)
-        self._census = census = traces.finish(scripts.census(self._folder, [self._link], set()))
+        census = traces.finish(self._watch.look([self._link], set()))
         bridge.reclaim(self._fd)
         out = len(bridge.holds) + bridge.own - bridge.credit
-        look, last_look = (census.doing, out, bridge.moves), self._last_look
-        self._last_look = look
-        if removed and look == last_look:
-            census.end_readers(signals.SIGTERM)
+        unchanged = self._watch.unchanged(out, bridge.moves)
+        if removed:
+            self._watch.end_readers()
         if census.complete:
-            bridge.release(recover.lost(out, list(census.doing.values()), look == last_look))
+            bridge.release(recover.lost(out, list(census.doing.values()), unchanged))

@@ -19,7 +19,8 @@ from ..store.state import DELETED, LIVE, RETIRING, ROWS_AT
 from . import standby
 from .holds import Holds
 from .queue import Queue
-from .recovery import Forks, Recount, Sweep
+from .recount import Recount
+from .recovery import Forks, Sweep
 from .reserve import OwnPipeReserve, Reserve
 from .tickets import Inbox, Ticket, Tickets
 from .upkeep import Upkeep
@@ -48,6 +49,7 @@ class Keeper:
         self._postponed: list[Message] = []  # until there are descriptors for their tickets
         self._syncs: list[tuple[Ticket, Message]] = []
         self._needs_stock = False
+        self._take_over()
 
     def _take_over(self) -> None:
         """Start from the files. Tickets that stand for nothing yet are void, and their clients ask again."""
@@ -68,25 +70,29 @@ class Keeper:
         self._recount.complete()
 
     def run(self) -> None:
-        self._take_over()
         wait = 0.0
         while not self._upkeep.done:
-            events = self._poll.poll(wait)
-            # Note the tickets now, as a descriptor that we close may be used again. Judge them only after
-            # reading the requests, or a job that has reported its exit would be taken for killed.
-            closed = [self._tickets.watched[fd] for fd, _ in events if fd in self._tickets.watched]
-            try:
-                self._read_requests()
-                for ticket in closed:
-                    ticket.on_close()
-                if not self._folder.name and (standby.CLIENTS, select.EPOLLERR) in events:
-                    self._upkeep.hurry()
-                wait = max(0.0, self._round() - time.monotonic())
-            except (OSError, PoolError):  # out of descriptors or disk, or the folder is being deleted
-                if not self._folder.intact():
-                    self._state.end(DELETED)
-                time.sleep(wait := 0.05)
+            wait = self.turn(wait)
         self._standby.dismiss()
+
+    def turn(self, wait: float) -> float:
+        """Wait for something to happen, and deal with it. Returns how long the next turn may wait."""
+        events = self._poll.poll(wait, 256)
+        # Note the tickets now, as a descriptor that we close may be used again. Judge them only after
+        # reading the requests, or a job that has reported its exit would be taken for killed.
+        closed = [self._tickets.watched[fd] for fd, _ in events if fd in self._tickets.watched]
+        try:
+            self._read_requests()
+            for ticket in closed:
+                ticket.on_close()
+            if not self._folder.name and (standby.CLIENTS, select.EPOLLERR) in events:
+                self._upkeep.hurry()
+            return max(0.0, self._round() - time.monotonic())
+        except (OSError, PoolError):  # out of descriptors or disk, or the folder is being deleted
+            if not self._folder.intact():
+                self._state.end(DELETED)
+            time.sleep(0.05)
+            return 0.0
 
     def _round(self) -> float:
         """Returns when the next one is due."""

@@ -1,27 +1,18 @@
-"""Looking at the host on behalf of `recover`: which holds are dead, and which tokens are lost."""
+"""Looking at the host to learn which holds are dead."""
 
 from __future__ import annotations
 
-import os
 import time
 
-from ..store import life, pipe, procs, rows, scripts, traces
-from ..store.folder import CLIENTS, Folder
-from ..store.linux import signals
+from ..store import life, procs, rows, traces
+from ..store.folder import Folder
 from ..store.procs import Process
-from ..store.scripts import Census
-from ..store.state import REMOVED
-from . import recover
 from .chore import Chore
 from .holds import Hold, Holds
-from .queue import Queue
-from .reserve import Reserve
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterator
-
-_KEPT_LINKS, _KEPT_SECONDS = 32, 3600  # of scripts that have ended: one may have passed its path on
 
 
 class Sweep(Chore):
@@ -99,104 +90,3 @@ class Forks(Chore):
                     self._holds.lose_row(client, rows.read_one(client.file, row.at), row.id)
             self._holds.clients.forget_if_spent(client)
             yield
-
-
-class Recount(Chore):
-    """Writes off tokens whose loss left no record: those of classic scripts, and of a kill in mid-release."""
-
-    longest = 0.45
-
-    def __init__(self, folder: Folder, holds: Holds, reserve: Reserve, queue: Queue) -> None:
-        self._folder, self._state, self._holds, self._reserve, self._queue = folder, folder.state, holds, reserve, queue
-        self.links = scripts.links(folder)
-        self.census = Census()  # the latest
-        self._last_look: object = None
-        self._balanced_at = -1  # the pipe's length when it was last known to have only bare tokens
-
-    def follow_links(self) -> None:
-        if not (self._folder.foreign or self._state.ended):
-            self.links = scripts.links(self._folder)
-            self._state.scripts = len(self.links)
-            self._queue.scripts = max(bool(self.links), sum(link.script_lives() for link in self.links))
-
-    def _count(self, exactly: bool) -> recover.Count:
-        clients, minted = self._holds.clients, self._state.minted
-        before = clients.reading()
-        in_hand = self._reserve.take_all() if exactly else self._reserve.at_most()
-        after = clients.reading()
-        if before is None or after is None:
-            return recover.Count(0, {}, 0, {})
-        return recover.Count(minted, before, in_hand, after)
-
-    def work(self) -> Iterator[None]:
-        if self._folder.foreign:
-            return
-        count = self._count(exactly=False)
-        if count.surplus or (self.links and pipe.count(self._reserve.fd) not in (0, self._balanced_at)):
-            count = self._count(exactly=True)
-            self._state.minted += count.surplus
-            self._balanced_at = self._reserve.spare
-        if not self.links:
-            if count.missing and (missing := self._count(exactly=True).missing):
-                self.follow_links()  # a script may have come, and taken a token, since we last heard of one
-                self._state.minted -= 0 if self.links else missing
-        elif count.missing or self._needs_census():
-            if not any(scripts.has_job(self._folder.path, each) for each in self._witnesses()):
-                yield from self._judge_scripts(count.missing)
-
-    def _needs_census(self) -> bool:
-        state = self._state
-        stuck = self._reserve.spare and self._queue.waiters.line
-        needed = self._folder.lasts or self._folder.has_reader(CLIENTS)
-        may_end = not (needed or any(link.script_lives() for link in self.links))
-        return bool(stuck or may_end or state.ended or self._stale_links())
-
-    def _witnesses(self) -> list[Process]:
-        if self._state.ended or len(self.links) > 2 * _KEPT_LINKS:
-            return []
-        return [self.census.processes[pid] for pid, doing in self.census.doing.items() if doing == scripts.BUSY][-3:]
-
-    def _judge_scripts(self, missing: int) -> Iterator[None]:
-        """A token is lost only if it is missing both before and after a census that finds nobody to have it."""
-        state, reserve, links = self._state, self._reserve, self.links
-        spared = {waiter.row.client for waiter in self._queue.waiters.line}
-        self.census = census = yield from scripts.census(self._folder.path, links, spared)
-        empty = not pipe.count(reserve.fd)
-        count = self._count(exactly=True)
-        look, last_look = (census.doing, os.fstat(reserve.fd).st_mtime_ns, count.missing), self._last_look
-        self._last_look = look
-        doing = list(census.doing.values())
-        if state.ended:
-            if look[0] == (last_look[0] if isinstance(last_look, tuple) else None):
-                census.end_readers(signals.SIGTERM)
-            doing = doing if census.shells() or state.stage != REMOVED else []
-        if not census.complete or {link.name for link in scripts.links(self._folder)} - {link.name for link in links}:
-            return
-        all_still = empty and look == last_look and not (count.held or self._holds.known)
-        if all_still and reserve.spare and recover.at_standstill(doing) and not state.ended:
-            reserve.give(reserve.spare)  # a heavy request was gathering tokens that a script needs to get on
-        else:
-            state.minted -= recover.lost(min(missing, count.missing), doing, all_still)
-        if stale := self._stale_links():
-            sessions = {process.session for process in census.processes.values()}
-            for link in stale:
-                if link.session not in sessions and not (census.processes and not link.pid):
-                    link.remove(self._folder)
-            self.follow_links()
-
-    def _stale_links(self) -> list[scripts.Link]:
-        by_age = sorted((link for link in self.links if link.pid), key=lambda link: -link.started)
-        old = procs.now() - _KEPT_SECONDS
-        return [
-            link
-            for n, link in enumerate(by_age)
-            if (n >= _KEPT_LINKS or link.started < old) and not link.script_lives()
-        ]
-
-    def scripts_present(self) -> bool:
-        """As of the latest census."""
-        if not self.links:
-            return False
-        return (
-            bool(self.census.processes) or not self.census.complete or any(each.script_lives() for each in self.links)
-        )

@@ -15,7 +15,8 @@ from .chronicle import Chronicle
 from .holds import Holds
 from .neighbours import Neighbours
 from .queue import Queue
-from .recovery import Recount, Sweep
+from .recount import Recount
+from .recovery import Sweep
 from .tickets import Tickets
 
 TYPE_CHECKING = False

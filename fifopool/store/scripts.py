@@ -10,6 +10,7 @@ import os
 from . import procs, traces
 from .directory import Directory
 from .folder import PIPE
+from .linux import signals
 from .procs import Process
 
 TYPE_CHECKING = False
@@ -112,15 +113,6 @@ class Census:
         """The processes that are not merely children of the others."""
         return sorted(pid for pid, process in self.processes.items() if process.parent not in self.processes)
 
-    def end_readers(self, number: int) -> None:
-        """A script that has the pipe open for writing too can never see an end of file, so only a signal ends it."""
-        for pid, doing in self.doing.items():
-            if doing in (BLOCKED, READING) and self.processes[pid].still_runs():
-                try:
-                    os.kill(pid, number)
-                except OSError:
-                    pass
-
 
 def _doing(process: Process, ours: dict[int, str]) -> str:
     pid = process.pid
@@ -139,8 +131,7 @@ def _doing(process: Process, ours: dict[int, str]) -> str:
     return READING if any(_is_pipe(pid, fd) for fd in files) else BLOCKED
 
 
-def has_job(parent: str, process: Process) -> bool:
-    """Whether this process of an earlier census still shows that a job may run, which spares a new census."""
+def _has_job(parent: str, process: Process) -> bool:
     ours = procs.readable_files(process.pid, (_marker(parent),))
     again = Process(process.pid)
     return bool(ours) and again.started == process.started and _doing(again, ours or {}) == BUSY
@@ -211,3 +202,37 @@ def census(parent: str, known: list[Link], spared: set[int]) -> Generator[None, 
     view = procs.view()
     result.complete &= before == [link.accessed() for link in known] and all(link.view == view for link in known)
     return result
+
+
+class Watch:
+    """One census after another of a pipe's scripts. The keeper has one, and so has the relay of each bridge."""
+
+    def __init__(self, parent: str) -> None:
+        self._parent = parent
+        self.census = self._earlier = Census()
+        self._signs: object = None
+
+    def a_job_still_runs(self) -> bool:
+        """Whether a job of the latest census goes on. No token can then be written off, which spares a new census."""
+        busy = [self.census.processes[pid] for pid, doing in self.census.doing.items() if doing == BUSY]
+        return any(_has_job(self._parent, process) for process in busy[-3:])
+
+    def look(self, known: list[Link], spared: set[int]) -> Generator[None, None, Census]:
+        latest = yield from census(self._parent, known, spared)
+        self._earlier, self.census = self.census, latest
+        return latest
+
+    def unchanged(self, *signs: int) -> bool:
+        """Call once after each look: whether the scripts, and these signs of traffic, are as at the look before."""
+        before, self._signs = self._signs, signs
+        return before == signs and self._earlier.doing == self.census.doing
+
+    def end_readers(self) -> None:
+        """For a pool that has ended. A script has the pipe open for writing too, so it never sees an end of file."""
+        for pid, doing in self.census.doing.items():
+            still_waits = doing in (BLOCKED, READING) and self._earlier.doing.get(pid) == doing
+            if still_waits and self.census.processes[pid].still_runs():
+                try:
+                    os.kill(pid, signals.SIGTERM)
+                except OSError:
+                    pass
