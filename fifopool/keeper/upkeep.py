@@ -83,7 +83,7 @@ class Upkeep(Chore):
 
     def _in_use(self) -> bool:
         state = self._state
-        waits_out_rate = state.paced and time.monotonic() < state.next_start / 1e9
+        waits_out_rate = self._folder.name and state.paced and time.monotonic() < state.next_start / 1e9
         busy = (
             self._holds.known
             or self._holds.clients.known
