@@ -79,7 +79,7 @@ def _next_in_line(pool: Snapshot) -> Request | None:
 def _next_loan(pool: Snapshot) -> Request | None:
     """A loan takes no free token, so it needs no turn. It ignores memory and load, or a job would block its child."""
     able = (request for request, idle in pool.borrowers if 0 < need(request, pool.limit) <= idle)
-    return None if pool.pace == RATE else min(able, key=lambda request: request.order, default=None)
+    return min(able, key=lambda request: request.order, default=None)
 
 
 def schedule(pool: Snapshot) -> Decision:
@@ -89,13 +89,15 @@ def schedule(pool: Snapshot) -> Decision:
     outranked = first is not None and pool.expected is not None and first.priority < pool.expected
     if first and _fits(first, pool) and not (pool.pace or outranked) and not (loan and loan.order <= first.order):
         return Decision(first)
-    if loan:
+    if loan and pool.pace != RATE:
         return Decision(loan, loan=True)
     if not pool.waiters:
         return Decision(tokens=pool.limit if pool.exclusive else 0)
+    held_by_pace = pool.pace and (loan or (first and _fits(first, pool)))
+    reason = pool.pace if held_by_pace else FULL if pool.limit else PAUSED
     if first is None:
-        return Decision(tokens=pool.limit if pool.exclusive else 0, reason=FULL if pool.limit else PAUSED)
-    return Decision(tokens=need(first, pool.limit), reason=pool.pace if _fits(first, pool) and pool.pace else FULL)
+        return Decision(tokens=pool.limit if pool.exclusive else 0, reason=reason)
+    return Decision(tokens=need(first, pool.limit), reason=reason)
 
 
 def lowest_free(taken: Collection[int], count: int) -> list[int]:
