@@ -6,16 +6,17 @@ must itself show the hold, or descend from one that has its ticket open.
 
 from __future__ import annotations
 
+import contextlib
 import os
 
-from ..client import registry
+from ..client import control
 from ..client.connection import Connection
-from ..client.status import Picture, user_name
+from ..client.picture import Picture
+from ..client.status import user_name
 from ..errors import BadValue, PoolError
 from ..jobs.family import Family
 from ..store import procs, rows, traces
 from ..store.rows import Row
-from ..store.settings import Terms
 from .options import Command, integer
 
 
@@ -53,7 +54,7 @@ examples:
             pids = list(map(integer, self.words[1:]))
         except ValueError as why:
             raise BadValue(f"bad pid: {why}") from None
-        connection = registry.join(self.words[0], Terms())
+        connection = control.connect(self.words[0])
         picture = Picture(connection)
         chosen = [row for pid in pids for row in self._rows(pid, picture, connection)]
         for row in chosen:  # waiters first, or one would get the token of a job that we stop
@@ -87,10 +88,9 @@ examples:
             if row in picture.survivors and row.namespace == connection.namespace:
                 return  # it has ended by itself
             raise PoolError(f"cannot cancel {picture.pid(row)}: no process that we can see shows that job")
-        try:
-            os.close(connection.folder.make_file(row.id + rows.CANCELLED)) if row.id else None
-        except FileExistsError:
-            pass
+        if row.id:
+            with contextlib.suppress(FileExistsError):
+                os.close(connection.folder.make_file(row.id + rows.CANCELLED))
         family.end()
 
 

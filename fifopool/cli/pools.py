@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import time
 
-from ..client import control, registry
-from ..errors import BadValue
+from ..client import control, groups
+from ..errors import BadValue, NoSuchPool
 from ..store import procs, rows, scripts
-from ..store.settings import Terms
+from ..store.places import Place
 from .options import Command, flag, optional
 from .shared import Limited, limit
 
@@ -50,7 +50,7 @@ examples:
             new = limit(self.words[1])
         except ValueError as why:
             raise BadValue(f"bad limit {self.words[1]!r}: {why}") from None
-        connection = registry.join(self.words[0], Terms())
+        connection = control.connect(self.words[0])
         control.resize(connection, new)
         while self.wait and connection.state.minted + connection.state.carried > new:
             if connection.state.limit > new:
@@ -75,7 +75,7 @@ examples:
         if not self.changes():
             raise BadValue("nothing to set: give --slots, --rate, --memfree, --load or -j")
         self.terms()
-        control.change(registry.join(self.words[0], Terms()), self.changes())
+        control.change(control.connect(self.words[0]), self.changes())
         return 0
 
 
@@ -92,7 +92,13 @@ examples:
     force = flag("-f, --force", "even if it is in use: running jobs go on, and waiting ones fail")
 
     def main(self) -> int:
-        connection = registry.join(self.words[0], Terms())
+        name = self.words[0]
+        try:
+            connection = control.connect(name)
+        except NoSuchPool:
+            if "/" not in name and groups.free_name(Place.named(name)):  # a member has removed the pool itself
+                return 0
+            raise
 
         def in_use() -> bool:
             caller, folder = procs.calling_script(), connection.folder

@@ -15,15 +15,13 @@ from ..store.state import DELETED, FORMAT, ROWS_AT, State
 from . import standby
 
 
-def live_folders() -> dict[int, str]:
-    """The path of the folder that each keeper and standby of this host was started for, by pid."""
-    found = {}
-    for pid in procs.pids():
-        words = procs.read(pid, "cmdline").split(b"\0")
-        for title in standby.TITLES:
-            if title in words[:-2] and words[words.index(title) + 1].startswith(b"/"):
-                found[pid] = os.fsdecode(words[words.index(title) + 1])
-    return found
+def _folder_kept_by(pid: int) -> str:
+    """The path of the folder that this process was started for, if it is a keeper or a standby."""
+    words = procs.read(pid, "cmdline").split(b"\0")
+    for title in standby.TITLES:
+        if title in words[:-2] and (path := words[words.index(title) + 1]).startswith(b"/"):
+            return os.fsdecode(path)
+    return ""
 
 
 class Neighbours:
@@ -32,15 +30,28 @@ class Neighbours:
     def __init__(self, parent: Directory, own: str) -> None:
         self._ended: dict[tuple[int, int], tuple[int, State]] = {}
         self.hidden = 0  # the keeper of a live one that we cannot reach by that path, as under PrivateTmp
-        names = [name for name in parent.names() if folders.is_id(name)]
-        for name in set(names) - {own}:
+        self._path, self._visible = parent.path, set(filter(folders.is_id, parent.names()))
+        self._seen: set[int] = set()
+        for name in self._visible - {own}:
             try:
-                with Directory(name, parent.open_directory(name)) as folder:
+                with parent.enter(name) as folder:
                     self._add(folder.open(folders.STATE, os.O_RDWR))
             except OSError:
                 pass
-        for pid, path in live_folders().items():
-            if os.path.dirname(path) == parent.path and os.path.basename(path) not in (own, *names):
+        self.look(own)
+
+    def __enter__(self) -> Neighbours:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+    def look(self, own: str) -> None:
+        """Find the keepers among the processes that have started since the last look."""
+        for pid in procs.pids() - self._seen:
+            self._seen.add(pid)
+            parent, name = os.path.split(_folder_kept_by(pid))
+            if parent == self._path and name != own and name not in self._visible:
                 self._reach(pid)
 
     def _reach(self, pid: int) -> None:

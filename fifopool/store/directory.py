@@ -14,7 +14,24 @@ import time
 
 from . import linux
 
+DRAFT = ".new"  # ends the name of a file until it is complete
 _CAUTIOUS = os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY
+
+
+def is_shared(mode: int) -> bool:
+    """Whether this is the mode of a folder that is open to a group, and to nobody else."""
+    return stat.S_ISDIR(mode) and mode & 0o2077 == 0o2070
+
+
+class _Lock:
+    def __init__(self, fd: int) -> None:
+        self._fd = fd
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, *error: object) -> None:
+        fcntl.flock(self._fd, fcntl.LOCK_UN)  # closing is not enough if another thread has forked
 
 
 class Directory:
@@ -22,7 +39,7 @@ class Directory:
         self.path = path
         self.fd = os.open(path, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW) if fd is None else fd
         self.info = os.fstat(self.fd)
-        self.shared = self.info.st_mode & 0o2077 == 0o2070  # by a group, and with nobody else
+        self.shared = is_shared(self.info.st_mode)
 
     def __enter__(self) -> Directory:
         return self
@@ -35,17 +52,15 @@ class Directory:
         if fd >= 0:
             os.close(fd)
 
-    def lock(self, deadline: float = float("inf")) -> None:
-        """Until `unlock`. Raises FileNotFoundError if the folder was deleted meanwhile."""
+    def locked(self, deadline: float) -> _Lock:
+        """For a `with` block. Raises FileNotFoundError if the folder was deleted meanwhile."""
         while not linux.try_lock(self.fd):
             if time.monotonic() > deadline:
                 raise TimeoutError(f"another process keeps {self.path} locked; it may be stopped")
             time.sleep(0.002)
         if not os.fstat(self.fd).st_nlink:
             raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), self.path)
-
-    def unlock(self) -> None:
-        fcntl.flock(self.fd, fcntl.LOCK_UN)  # closing is not enough if another thread has forked
+        return _Lock(self.fd)
 
     def names(self) -> list[str]:
         fd = os.open(".", os.O_RDONLY, dir_fd=self.fd)  # ours may share its position with other processes
@@ -57,41 +72,57 @@ class Directory:
     def has(self, name: str) -> bool:
         return os.access(name, os.F_OK, dir_fd=self.fd, follow_symlinks=False)
 
+    def is_fifo(self, name: str) -> bool:
+        try:
+            return stat.S_ISFIFO(os.lstat(name, dir_fd=self.fd).st_mode)
+        except FileNotFoundError:
+            return False
+
     def open(self, name: str, flags: int, kind: int = stat.S_IFREG) -> int:
         try:
             fd = os.open(name, flags | _CAUTIOUS, 0o600, dir_fd=self.fd)
         except OSError as error:
             error.filename = f"{self.path}/{name}"
             raise
-        if not self.shared:
-            return fd
-        info = os.fstat(fd)
-        if stat.S_IFMT(info.st_mode) != kind or (info.st_nlink > 1 and kind != stat.S_IFDIR):
+        if self.shared and not self._is_genuine(os.fstat(fd), flags, kind):
             os.close(fd)
             raise OSError(errno.EINVAL, "it is not the file that fifopool made", f"{self.path}/{name}")
         return fd
 
+    def _is_genuine(self, info: os.stat_result, flags: int, kind: int) -> bool:
+        """A member can link or move another user's file in here. So write only what any member could write."""
+        if stat.S_IFMT(info.st_mode) != kind or (info.st_nlink > 1 and kind != stat.S_IFDIR):
+            return False
+        if kind == stat.S_IFREG and flags & (os.O_WRONLY | os.O_RDWR) and not flags & os.O_EXCL:
+            return info.st_gid == self.info.st_gid and bool(info.st_mode & stat.S_IWGRP)
+        return True
+
     def open_fifo(self, name: str, flags: int) -> int:
         return self.open(name, flags, stat.S_IFIFO)
 
-    def open_directory(self, name: str) -> int:
-        return self.open(name, os.O_RDONLY | os.O_DIRECTORY, stat.S_IFDIR)
+    def enter(self, name: str) -> Directory:
+        """A folder in this one. In a shared folder, it must be shared with the same group."""
+        inner = Directory(f"{self.path}/{name}", self.open(name, os.O_RDONLY | os.O_DIRECTORY, stat.S_IFDIR))
+        if self.shared and not (inner.shared and inner.info.st_gid == self.info.st_gid):
+            inner.close()
+            raise OSError(errno.EINVAL, "it is not the folder that fifopool made", inner.path)
+        return inner
 
-    def _share(self, fd: int, mode: int) -> int:
-        if self.shared:  # whatever the umask is
-            os.fchmod(fd, mode)
+    def _with_mode(self, fd: int, private: int, shared: int) -> int:
+        """Undo what the umask took away."""
+        os.fchmod(fd, shared if self.shared else private)
         return fd
 
     def make_file(self, name: str, flags: int = os.O_RDWR) -> int:
-        return self._share(self.open(name, flags | os.O_CREAT | os.O_EXCL), 0o660)
+        return self._with_mode(self.open(name, flags | os.O_CREAT | os.O_EXCL), 0o600, 0o660)
 
     def make_fifo(self, name: str, flags: int = os.O_RDONLY) -> int:
         os.mkfifo(name, 0o600, dir_fd=self.fd)
-        return self._share(self.open_fifo(name, flags), 0o660)
+        return self._with_mode(self.open_fifo(name, flags), 0o600, 0o660)
 
     def make_directory(self, name: str) -> int:
         os.mkdir(name, 0o700, dir_fd=self.fd)
-        return self._share(self.open_directory(name), 0o2770)
+        return self._with_mode(self.open(name, os.O_RDONLY | os.O_DIRECTORY, stat.S_IFDIR), 0o700, 0o2770)
 
     def read(self, name: str, most: int = 1 << 24) -> bytes:
         with open(self.open(name, os.O_RDONLY), "rb", buffering=0) as file:
@@ -99,7 +130,7 @@ class Directory:
 
     def replace(self, name: str, content: bytes, durable: bool = False) -> None:
         """A kill at any point leaves the old content or the new. Only one process may do this at a time."""
-        self.remove(draft := f"{name}.new")
+        self.remove(draft := name + DRAFT)
         fd = self.make_file(draft)
         try:
             linux.write_all(fd, content)
@@ -130,13 +161,12 @@ class Directory:
 
     def _empty(self, name: str) -> None:
         try:
-            inner = Directory(f"{self.path}/{name}", self.open_directory(name))
-        except PermissionError:
+            inner = self.enter(name)
+        except OSError:  # it is not ours to empty
             return
         with inner:
-            if inner.shared == self.shared:  # otherwise someone has moved it here
-                for each in inner.names():
-                    inner.remove(each)
+            for each in inner.names():
+                inner.remove(each)
 
     def has_reader(self, name: str) -> bool:
         """Whether any process, of any user or namespace, has this FIFO open for reading."""

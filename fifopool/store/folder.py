@@ -40,6 +40,7 @@ class Folder(Directory):
 
     def __init__(self, path: str, fd: int, state_fd: int, saved: str) -> None:
         super().__init__(path, fd)
+        self.shared |= self.info.st_uid != os.geteuid()  # its owner can change its mode at any time
         self.parent, self.id = os.path.split(path)
         self.saved, self.state_fd, self.state = saved, state_fd, State(state_fd)
         name = os.path.basename(self.parent)
@@ -93,13 +94,17 @@ class Folder(Directory):
         return NoSuchPool(f"cannot use {self.label}: it was removed, or its folder {self.parent} was deleted")
 
     def discard(self) -> None:
-        """Delete the folder, starting with the file that makes it valid, and its parent if that is then empty."""
+        """Delete the folder, starting with the file that makes it valid, and its parent if that is then empty.
+
+        A group's parent stays, as it is what gives the name to the group.
+        """
         self.remove(STATE)
         try:
             with Directory(self.parent) as parent:
                 for _ in range(10):  # a client may add a ticket meanwhile
                     parent.remove(self.id)
-            os.rmdir(self.parent)
+            if not self.shared:
+                os.rmdir(self.parent)
         except OSError:
             pass
 

@@ -10,28 +10,43 @@ from . import procs, traces
 from .directory import Directory
 from .settings import Settings, Terms
 
-_STATE = Struct("8q")  # format, gate, limit, first limit, minted, carried, lasting, ended
+_STATE = Struct("8q8xq")  # format, gate, limit, first limit, minted, carried, lasting, ended, boot
 _ENDED_AT, _GATE_AT = 56, 8
 _ROW = Struct("Q16xI4x")  # not 0 while the row is in use; the job's pid
 
 
-def _job_pids(path: str) -> list[int]:
+def _job_pids(folder: Directory) -> list[int]:
     pids = []
-    for name in os.listdir(f"{path}/holds") if os.path.isdir(f"{path}/holds") else ():
-        data = procs.read_file(f"{path}/holds/{name}")
-        if name.startswith("p"):
-            pids += [pid for used, pid in _ROW.iter_unpack(data[: len(data) - len(data) % _ROW.size]) if used]
-        else:
-            notes = b"".join(data.split(b"\0")[::2])  # a command stands between two NULs
-            pids += [] if notes.endswith(b"D") else [int(bytes(filter(b"0123456789".__contains__, notes)) or 0)]
+    with folder.enter("holds") as holds:
+        for name in holds.names():
+            try:
+                data = holds.read(name)
+            except FileNotFoundError:
+                continue
+            if name.startswith("p"):
+                pids += [pid for used, pid in _ROW.iter_unpack(data[: len(data) - len(data) % _ROW.size]) if used]
+            elif not (notes := b"".join(data.split(b"\0")[::2])).endswith(b"D"):  # a command stands between two NULs
+                pids.append(int(bytes(filter(b"0123456789".__contains__, notes))[:20] or 0))
     return [pid for pid in pids if pid]
 
 
-def in_use(path: str) -> bool:
+def _numbers(folder: Directory) -> tuple[int, ...]:
+    return _STATE.unpack(folder.read("state", _STATE.size).ljust(_STATE.size, b"\0"))
+
+
+def _is_of_this_boot(folder: Directory) -> bool:
+    """The pids in the records of an earlier boot now belong to other processes."""
+    boot = procs.read_file("/proc/sys/kernel/random/boot_id")[:18].replace(b"-", b"")
+    return not boot or _numbers(folder)[-1] == int(boot, 16) >> 1
+
+
+def in_use(folder: Directory) -> bool:
     """Whether any process but its keeper has one of its files open, or a job in its records lives."""
-    if any(map(procs.alive, _job_pids(path))) or _is_marked(path):
+    if _is_marked(folder):
         return True
-    marker = f"{os.path.basename(path)}/"
+    if folder.has("holds") and _is_of_this_boot(folder) and any(map(procs.alive, _job_pids(folder))):
+        return True
+    marker = f"{os.path.basename(folder.path)}/"
     for process in traces.newcomers(0):
         if process and process.pid != os.getpid() and not _is_keeper(process.pid):
             try:
@@ -43,13 +58,15 @@ def in_use(path: str) -> bool:
     return False
 
 
-def _is_marked(path: str) -> bool:
+def _is_marked(folder: Directory) -> bool:
     """Python clients and their jobs lock bytes of `state`, which shows even if we may not inspect them."""
-    with open(f"{path}/state", "r+b", buffering=0) as state:
-        try:
-            fcntl.lockf(state, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except (BlockingIOError, PermissionError):
-            return True
+    fd = folder.open("state", os.O_RDWR)
+    try:
+        fcntl.lockf(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except (BlockingIOError, PermissionError):
+        return True
+    finally:
+        os.close(fd)
     return False
 
 
@@ -58,7 +75,7 @@ def _is_keeper(pid: int) -> bool:
 
 
 def lasting_settings(folder: Directory) -> Settings | None:
-    _, _, limit, first, _, _, lasting, ended = _STATE.unpack_from(folder.read("state"))
+    _, _, limit, first, _, _, lasting, ended, _ = _numbers(folder)
     return Settings(Terms(limit), Terms(first), created=True) if lasting and not ended else None
 
 

@@ -6,8 +6,9 @@ import os
 import stat
 
 from ..errors import BadValue, PoolError
-from .directory import Directory
+from .directory import Directory, is_shared
 from .folder import SETTINGS
+from .settings import Settings
 
 HOST_FOLDER = "/var/lib/fifopool"
 _NAME_CHARACTERS = frozenset("abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._-")
@@ -27,15 +28,36 @@ def default() -> str:
     return f"/tmp/fifopool-{os.geteuid()}"
 
 
+def _home() -> str:
+    """Under `sudo -E` or `su`, $HOME is another user's, who must not choose where root writes."""
+    home = os.path.expanduser("~")
+    if os.geteuid() == 0 and os.path.exists(home) and os.stat(home).st_uid != 0:
+        return os.path.expanduser("~root")
+    return home
+
+
 def _saved_default() -> str:
     """By host, as a home folder may be shared over the network."""
-    return f"{os.path.expanduser('~')}/.local/state/fifopool/{os.uname().nodename}"
+    return f"{_home()}/.local/state/fifopool/{os.uname().nodename}"
+
+
+def make_folders(path: str, mode: int) -> None:
+    """Make a folder and its missing parents, all with this mode whatever the umask is."""
+    if os.path.lexists(path):
+        return
+    make_folders(os.path.dirname(os.path.abspath(path)), mode)
+    try:
+        os.mkdir(path, mode)
+    except FileExistsError:
+        return
+    with Directory(path) as made:
+        os.fchmod(made.fd, mode)
 
 
 def own_folder(path: str, create: bool) -> str:
     """Refuse a folder that another user could change under us. Returns its real path."""
-    if create and not os.path.lexists(path):
-        os.makedirs(path, 0o700, exist_ok=True)
+    if create:
+        make_folders(path, 0o700)
     try:
         found = os.lstat(path)
     except FileNotFoundError:
@@ -55,12 +77,29 @@ def own_folder(path: str, create: bool) -> str:
     raise PoolError(f"cannot use {path}: {why}; set FIFOPOOL_DIR to a folder of your own")
 
 
+def scratch() -> str:
+    """A folder of this user's for what no other program has to find.
+
+    Anyone can take the usual name in /tmp first, and that must not keep a member from a group's pool.
+    """
+    try:
+        return own_folder(default(), create=True)
+    except PoolError:
+        pass
+    others = (f"/tmp/{name}" for name in _listed("/tmp"))
+    for path in sorted(path for path in others if path.startswith(f"{default()}.")):
+        try:
+            return own_folder(path, create=True)
+        except PoolError:
+            pass
+    return own_folder(f"{default()}.{os.urandom(6).hex()}", create=True)
+
+
 def is_groups(path: str) -> bool:
     try:
-        found = os.lstat(path)
+        return is_shared(os.lstat(path).st_mode)
     except OSError:
         return False
-    return stat.S_ISDIR(found.st_mode) and found.st_mode & 0o2077 == 0o2070
 
 
 def _listed(path: str) -> list[str]:
@@ -85,12 +124,14 @@ class Place:
     def __init__(self, path: str, saved: str | None = None, shared: bool = False) -> None:
         self.path, self.saved, self.shared = path, saved or path, shared
         self.name = os.path.basename(path)
+        self.is_private = self.name.startswith("@")
 
     @classmethod
     def named(cls, name: str, create: bool = False) -> Place:
         check_name(name)
         base = chosen()
-        if is_groups(path := f"{base or HOST_FOLDER}/{name}"):
+        # In the host's folder even a wrong mode must lead to an error, and not to a second pool.
+        if is_groups(f"{base}/{name}") if base else os.path.lexists(f"{HOST_FOLDER}/{name}"):
             return cls(f"{os.path.realpath(base or HOST_FOLDER)}/{name}", shared=True)
         if base:
             return cls(f"{own_folder(base, create)}/{name}")
@@ -104,7 +145,7 @@ class Place:
         if not os.path.isdir(base) or os.stat(base).st_uid == os.geteuid():
             return cls(f"{own_folder(base, True)}/@{name}")
         serves_group = any(is_groups(f"{base}/{each}") for each in _listed(base))
-        return cls(f"{own_folder(default() if serves_group else base, True)}/@{name}")
+        return cls(f"{scratch() if serves_group else own_folder(base, True)}/@{name}")
 
     @classmethod
     def at(cls, path: str) -> Place:
@@ -124,6 +165,9 @@ class Place:
             raise PoolError(
                 f"cannot join pool {self.name!r}: it is for the group {group}, and you are not in it"
             ) from None
+        if self.shared and not directory.shared:
+            directory.close()
+            raise PoolError(f"cannot use {self.path}: the folder of a group's pool must have mode 2770")
         if not directory.shared and directory.info.st_uid != os.geteuid():
             directory.close()
             raise PoolError(f"cannot use {self.path}: it was replaced by another user's folder")
@@ -133,8 +177,24 @@ class Place:
         if self.saved == self.path:
             return self.open(create)
         if create:
-            os.makedirs(self.saved, 0o700, exist_ok=True)
+            make_folders(self.saved, 0o700)
         return Directory(os.path.realpath(self.saved))
+
+    def read_settings(self) -> Settings | None:
+        """Those of a pool that lasts."""
+        try:
+            with self.open_saved(create=False) as saved:
+                return Settings.read(saved)
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        except PermissionError:
+            if self.saved == self.path or os.path.exists(f"{self.saved}/{SETTINGS}"):
+                raise
+            return None  # a service may have no home folder that it can enter
+
+    def save_settings(self, settings: Settings) -> None:
+        with self.open_saved(create=True) as saved:
+            settings.write(saved, durable=True)
 
 
 def names() -> list[str]:
