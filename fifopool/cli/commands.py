@@ -19,9 +19,9 @@ TABLE = {
     "remove": ("pools", "end a pool"),
     "path": ("shell", "print a pool's pipe, for a `read -u 9` script"),
     "shell-path": ("shell", "print the path of the bash helper"),
-    "completion": ("manual", "print the completion script for bash or zsh"),
+    "completion": ("completion", "print the completion script for bash or zsh"),
     "man": ("manual", "print the man page"),
-    "_names": ("manual", ""),
+    "_names": ("completion", ""),
     "_open": ("shell", ""),
     "_check": ("shell", ""),
     "_bridge": ("shell", ""),
@@ -32,3 +32,7 @@ TABLE = {
 def load(name: str) -> type[Command]:
     found: type[Command] = __import__(f"fifopool.cli.{TABLE[name][0]}", fromlist=["COMMANDS"]).COMMANDS[name]
     return found
+
+
+def public() -> dict[str, type[Command]]:
+    return {name: load(name) for name, (_, text) in TABLE.items() if text}

@@ -10,14 +10,15 @@ from functools import cache
 
 from ..client import control, registry
 from ..client.status import Status, status, user_name
-from ..errors import PoolError
+from ..errors import BadValue, PoolError
 from ..store import history
 from ..store.history import Record
 from ..store.settings import Terms
 from . import terminal, timeline
 from .options import Command, flag, optional, seconds
-from .tables import brief, columns, short
+from .tables import Line, brief, columns, short
 
+_TITLES = "STARTED", "USER", "PID", "WAITED", "RAN", "SLOTS", "ENDED", "COMMAND"
 _user_name = cache(user_name)
 
 
@@ -25,32 +26,29 @@ def _as_json(record: Record) -> dict[str, object]:
     return {"user": _user_name(record.uid), **vars(record), "slots": record.slots.split(",") if record.slots else []}
 
 
+def _line(record: Record, width: int | None) -> Line:
+    form = "%m-%d %H:%M" if width and width < 100 else "%Y-%m-%d %H:%M:%S"
+    started = time.strftime(form, time.localtime(record.started))
+    times = terminal.duration(record.waited), terminal.duration(record.duration)
+    if record.ended == "exited":
+        ended = f"failed {record.status}" if record.status else "ok"
+    else:
+        ended = f"killed {record.status}" if record.ended == "killed" else short(record.ended)
+    slots = short(record.slots) or "-"
+    return started, _user_name(record.uid), record.pid, *times, slots, ended, brief(record.command, width)
+
+
 def _table(records: list[Record], width: int | None) -> list[str]:
-    table: list[tuple[object, ...]] = [("STARTED", "USER", "PID", "WAITED", "RAN", "SLOTS", "ENDED", "COMMAND")]
-    for record in records:
-        started = time.strftime(
-            "%m-%d %H:%M" if width and width < 100 else "%Y-%m-%d %H:%M:%S", time.localtime(record.started)
-        )
-        ended = "ok" if (record.ended, record.status) == ("exited", 0) else f"{record.ended} {record.status}"
-        times = terminal.duration(record.waited), terminal.duration(record.duration)
-        table.append(
-            (
-                started,
-                _user_name(record.uid),
-                record.pid,
-                *times,
-                short(record.slots) or "-",
-                ended,
-                brief(record.command, width),
-            )
-        )
-    return columns(table, width, ("PID", "SLOTS", "WAITED", "USER", "RAN"))
+    if not records:
+        return ["no holds"]
+    lines = [_line(record, width) for record in records]
+    return columns([_TITLES, *lines], width, ("PID", "SLOTS", "WAITED", "USER", "RAN"))
 
 
 def _timeline(records: list[Record], pool: Status, since: float | None, width: int) -> list[str]:
     now = time.time()
     held = [(record.started, record.started + record.duration, record.weight) for record in records]
-    held += [(now - entry.age, now, entry.tokens) for entry in pool.holders]
+    held += [(now - entry.age, now, entry.weight) for entry in pool.holders]
     waited = [(record.started - record.waited, record.started, 1) for record in records if record.waited >= 0.01]
     waited += [(now - entry.age, now, 1) for entry in pool.waiters]
     begin = now - since if since else min((start for start, _, _ in held + waited), default=now)
@@ -61,7 +59,7 @@ class LogCommand(Command):
     usage = "log NAME [--since SECS] [--json] [--timeline]"
     about = """
 Show who has held a created pool: from when, how long they waited and ran, and how they ended.
-Holds of under a second are left out, and the oldest go once there are about 8 MB.
+Holds of under a second are left out unless they were killed, and the oldest go once there are about 8 MB.
 
 examples:
   fifopool log gpus --since 12h
@@ -74,6 +72,8 @@ examples:
     timeline = flag("--timeline", "draw the tokens in use and the queue over time")
 
     def main(self) -> int:
+        if self.json and self.timeline:
+            raise BadValue("bad options: give --json or --timeline, not both")
         connection = registry.join(self.words[0], Terms(), timeout=0)
         if not connection.state.created:
             raise PoolError(
@@ -90,7 +90,7 @@ examples:
         elif self.timeline:
             lines = _timeline(records, status(connection), self.since, width)
         else:
-            lines = _table(records, width if os.isatty(1) else None) if records else ["no holds"]
+            lines = _table(records, width if os.isatty(1) else None)
         terminal.say("\n".join(lines))
         return 0
 

@@ -15,13 +15,13 @@ if TYPE_CHECKING:
 
 NONE = "none"  # clears a setting
 _PER = {"s": 1, "m": 60, "h": 3600}
-_SIZES = "KMGT"
+_SIZES = {"K": 1 << 10, "M": 1 << 20, "G": 1 << 30, "T": 1 << 40}
 
 
 def limit(text: str) -> int:
     if text.endswith("%"):
         share = number(text[:-1], "it must be a whole number, or a share of the CPUs such as 50%")
-        return max(int(share > 0), int(share * host.cpus() / 100))
+        return max(1, int(share * host.cpus() / 100)) if share else 0
     return integer(text)
 
 
@@ -34,18 +34,23 @@ def _labels(text: str) -> list[str] | str:
 
 
 def _rate(text: str) -> float | str:
-    count, _, unit = text.partition("/")
+    if text == NONE:
+        return text
+    count, slash, unit = text.partition("/")
     why = "it must be a number of starts, such as 10/s, 30/m or 100/h"
-    if unit not in ("", *_PER):
+    if slash and unit not in _PER:
         raise ValueError(why)
-    return text if text == NONE else number(count, why) / _PER[unit or "s"]
+    return number(count, why) / _PER[unit or "s"]
 
 
 def _size(text: str) -> int | str:
-    short = text.upper().removesuffix("B").removesuffix("I")
-    power = _SIZES.find(short[-1:] or "-") + 1
+    if text == NONE:
+        return text
+    amount = text.upper().removesuffix("B").removesuffix("I")  # 8G, 8GB and 8GiB are the same
     why = "it must be a size, such as 512M or 8G"
-    return text if text == NONE else int(number(short[:-1] if power else short, why) * 1024**power)
+    if amount[-1:] in _SIZES:
+        return int(number(amount[:-1], why) * _SIZES[amount[-1]])
+    return int(number(amount, why))
 
 
 def _load(text: str) -> float | str:

@@ -9,14 +9,17 @@ import time
 from dataclasses import asdict
 
 from ..client import registry
-from ..client.status import Entry, Status, status
+from ..client.status import Entry, Process, Status, status
 from ..errors import NoSuchPool, PoolError
 from ..store import places
 from ..store.settings import Terms, spelled
 from . import terminal
 from .options import Command, flag
-from .tables import brief, columns, short
+from .tables import Line, brief, columns, short
 
+_SUMMARY_TITLES = "POOL", "LIMIT", "FREE", "HELD", "WAITING", "UNACCOUNTED"
+_JOB_TITLES = "POOL", "STATE", "PID", "USER", "AGE", "WEIGHT", "SLOTS", "PRIORITY", "COMMAND"
+_HOME, _CLEAR_LINE, _CLEAR_BELOW = "\x1b[H", "\x1b[K", "\x1b[J"
 _REASONS = {
     "full": "full",
     "paused": "paused until it is resized",
@@ -48,61 +51,69 @@ def _look_at_all() -> list[Status]:
 
 
 def _notes(pool: Status) -> list[str]:
-    notes = [f"for the group {pool.group}"] * bool(pool.group) + ["lasts"] * pool.lasting
-    notes += [f"{key} {spelled(key, value)}" for key, value in pool.settings.items() if value is not None]
-    if reason := pool.reason or "paused" * (pool.limit == 0):
+    notes = []
+    if pool.group:
+        notes.append(f"for the group {pool.group}")
+    if pool.lasting:
+        notes.append("lasts")
+    notes += [f"{key} {short(spelled(key, value), 60)}" for key, value in pool.settings.items() if value is not None]
+    if reason := pool.reason or ("paused" if pool.limit == 0 else None):
         notes.append(_REASONS[reason])
-    if pool.unaccounted:
-        why = (
-            "with classic scripts, or lost until they leave" if pool.classic else "with jobs of a removed pool, or lost"
-        )
-        notes.append(f"{pool.unaccounted} {why}")
+    if pool.unaccounted and pool.classic:
+        notes.append(f"{pool.unaccounted} with classic scripts, or lost until they leave")
+    elif pool.unaccounted:
+        notes.append(f"{pool.unaccounted} with jobs of a removed pool, or lost")
     return notes
 
 
-def _rows(pool: Status, width: int | None) -> list[tuple[object, ...]]:
-    def row(state: str, entry: Entry) -> tuple[object, ...]:
+def _summary(pool: Status) -> Line:
+    held = sum(entry.tokens for entry in pool.holders + pool.waiters)
+    limit = "?" if pool.limit is None else pool.limit
+    return pool.name or "-", limit, pool.free, held, len(pool.waiters), pool.unaccounted
+
+
+def _jobs(pool: Status, width: int | None) -> list[Line]:
+    def of_entry(state: str, entry: Entry) -> Line:
         slots = short(",".join(map(str, entry.slots))) or "-"
-        numbers = entry.pid, entry.user, terminal.duration(entry.age), entry.weight, slots, entry.priority
-        return name, state, *numbers, brief(entry.command, width)
+        details = entry.user, terminal.duration(entry.age), entry.weight, slots, entry.priority
+        return pool.name or "-", state, entry.pid, *details, brief(entry.command, width)
 
-    name, found = pool.name or "-", []
+    def of_process(state: str, process: Process, user: str) -> Line:
+        return pool.name or "-", state, process.pid, user, "-", "-", "-", "-", brief(process.command, width)
+
+    lines = []
     for entry in pool.holders:
-        found.append(row("left" if entry.survivors else "holds", entry))
-        found += [
-            (name, "left", each.pid, entry.user, *"----", brief(each.command, width)) for each in entry.survivors[1:]
-        ]
-    found += [row("waits", entry) for entry in pool.waiters]
+        lines.append(of_entry("left" if entry.survivors else "holds", entry))
+        lines += [of_process("left", process, entry.user) for process in entry.survivors[1:]]
+    lines += [of_entry("waits", entry) for entry in pool.waiters]
     listed = {entry.pid for entry in pool.holders + pool.waiters}
-    return found + [
-        (name, "classic", each.pid, *"-----", brief(each.command, width))
-        for each in pool.classic
-        if each.pid not in listed
-    ]
+    return lines + [of_process("classic", process, "-") for process in pool.classic if process.pid not in listed]
 
 
-def _table(pools: list[Status], width: int | None) -> list[str]:
+def _tables(pools: list[Status], width: int | None) -> list[str]:
     if not pools:
         return ["no pools"]
-    summary: list[tuple[object, ...]] = [("POOL", "LIMIT", "FREE", "HELD", "WAITING", "UNACCOUNTED")]
-    jobs: list[tuple[object, ...]] = [("POOL", "STATE", "PID", "USER", "AGE", "WEIGHT", "SLOTS", "PRIORITY", "COMMAND")]
-    notes = []
+    notes, jobs = [], []
     for pool in pools:
-        name, held = pool.name or "-", sum(entry.tokens for entry in pool.holders + pool.waiters)
-        summary.append(
-            (name, "?" if pool.limit is None else pool.limit, pool.free, held, len(pool.waiters), pool.unaccounted)
-        )
-        jobs += _rows(pool, width)
+        jobs += _jobs(pool, width)
         if said := _notes(pool):
-            note = terminal.printable(f"{name}: {'; '.join(said)}")
+            note = terminal.printable(f"{pool.name or '-'}: {'; '.join(said)}")
             notes += textwrap.wrap(note, width, subsequent_indent="  ") if width else [note]
-    lines = columns(summary, width, ("UNACCOUNTED", "FREE")) + ["", *notes] * bool(notes)
-    if jobs[1:]:
-        lines += [
-            "",
-            *columns(jobs, width, (*["POOL"] * (len(pools) == 1), "WEIGHT", "PRIORITY", "AGE", "SLOTS", "USER")),
-        ]
+    lines = columns([_SUMMARY_TITLES, *map(_summary, pools)], width, ("UNACCOUNTED", "FREE"))
+    if notes:
+        lines += ["", *notes]
+    if jobs:
+        expendable = ("WEIGHT", "PRIORITY", "SLOTS", "AGE", "USER")
+        lines += ["", *columns([_JOB_TITLES, *jobs], width, expendable if pools[1:] else ("POOL", *expendable))]
     return lines
+
+
+def _redraw(lines: list[str], rows: int) -> None:
+    """Write over the last picture, as clearing the screen first would flicker."""
+    room = max(2, rows - 1)  # the cursor has the last row
+    if len(lines) > room:
+        lines = [*lines[: room - 1], f"... and {len(lines) - room + 1} more"]
+    terminal.say(_HOME + f"{_CLEAR_LINE}\n".join(lines) + _CLEAR_BELOW)
 
 
 class StatusCommand(Command):
@@ -122,29 +133,29 @@ examples:
     watch = flag("-w, --watch", "show it again every second")
 
     def main(self) -> int:
-        watch, on_screen = self.watch, os.isatty(1) and not self.json
+        on_screen = os.isatty(1) and not self.json
         while True:
             width, rows = terminal.size(1)
-            try:
-                pools = [_look(self.words[0])] if self.words else _look_at_all()
-            except NoSuchPool:
-                if not watch:
-                    raise
-                lines = ["null" if self.json else "no such pool at the moment"]
-            else:
-                if self.json:
-                    lines = [json.dumps(asdict(pools[0]) if self.words else [asdict(pool) for pool in pools])]
-                else:
-                    lines = _table(pools, width - 1 if on_screen else None)
-            if watch and on_screen:
-                if len(lines) >= rows:
-                    lines[rows - 2 :] = [f"... and {len(lines) - rows + 2} more"]
-                terminal.say("\x1b[H" + "\x1b[K\n".join(lines) + "\x1b[J")
-            else:
-                terminal.say("\n".join(lines) + "\n" * bool(watch and not self.json))
-            if not watch:
+            lines = self._lines(max(width - 1, 8) if on_screen else None)
+            if not self.watch:
+                terminal.say("\n".join(lines))
                 return 0
+            if on_screen:
+                _redraw(lines, rows)
+            else:
+                terminal.say("\n".join(lines if self.json else [*lines, ""]))
             time.sleep(1)
+
+    def _lines(self, width: int | None) -> list[str]:
+        try:
+            pools = [_look(self.words[0])] if self.words else _look_at_all()
+        except NoSuchPool:
+            if not self.watch:
+                raise
+            return ["null" if self.json else "no such pool at the moment"]
+        if self.json:
+            return [json.dumps(asdict(pools[0]) if self.words else [asdict(pool) for pool in pools])]
+        return _tables(pools, width)
 
 
 COMMANDS = {"status": StatusCommand}

@@ -1,19 +1,21 @@
-"""A picture of a pool at one moment, from its rows. Taking it blocks nobody."""
+"""Who holds a pool's tokens, who waits and why, and where every other token is."""
 
 from __future__ import annotations
 
 import pwd
 from dataclasses import dataclass
 
-from ..store import life, pipe, procs, rows, traces
+from ..store import pipe, procs, rows
 from ..store.places import group_name
 from ..store.rows import Row
-from ..store.settings import Settings
+from ..store.settings import Settings, Terms
 from ..store.state import FULL, REASONS
 from . import control
 from .connection import Connection
+from .picture import Picture
 
 KEEPER_SILENT = "keeper"
+_OLDEST_SECONDS = 1e10
 
 
 @dataclass(frozen=True)
@@ -57,85 +59,13 @@ def user_name(uid: int) -> str:
         return str(uid)
 
 
-class Picture:
-    """The rows of a pool, each with the processes that stand for it here."""
-
-    def __init__(self, connection: Connection) -> None:
-        self._connection = connection
-        self.answered = connection.call("sync") is not None
-        found = rows.read_all(connection.folder)
-        self.waiting = sorted(
-            (row for row in found if row.step == rows.WAITING), key=lambda row: (-row.priority, row.place, row.since)
-        )
-        self.held = sorted(
-            (row for row in found if row.step not in (rows.WAITING, rows.SLOT)), key=lambda row: row.since
-        )
-        self.slots: dict[str, list[Row]] = {}
-        for row in found:
-            if row.step == rows.SLOT:
-                self.slots.setdefault(row.id, []).append(row)
-        self._loans = {row.lender: row for row in self.held if row.lender}
-        self._translated = self._translate(
-            {row.namespace for row in found if row.step != rows.SLOT} - {connection.namespace, 0}
-        )
-        orphaned = {row: traces.Trace.of(row, in_files=True) for row in self.held if not self._runs(row)}
-        if orphaned:
-            traces.finish(traces.search(list(orphaned.values())))
-        self.survivors = {row: sorted(trace.found) for row, trace in orphaned.items()}
-
-    @staticmethod
-    def _translate(namespaces: set[int]) -> dict[tuple[int, int], int]:
-        """Our pids for those of containers that we can see into."""
-        found = {}
-        for pid in procs.pids() if namespaces else ():
-            if (namespace := procs.namespace(pid)) in namespaces:
-                if numbers := procs.read(pid, "status").partition(b"\nNSpid:")[2].partition(b"\n")[0].split():
-                    found[namespace, int(numbers[-1])] = pid
-        return found
-
-    def local(self, row: Row, pid: int) -> int:
-        """0 if the process is out of our sight."""
-        return pid if row.namespace == self._connection.namespace else self._translated.get((row.namespace, pid), 0)
-
-    def _runs(self, row: Row) -> bool:
-        if row.namespace != self._connection.namespace:
-            return bool(self.local(row, row.pid or row.client))
-        return life.process_lives(row, row.namespace) or (not row.pid and procs.alive(row.client, row.since))
-
-    def job(self, row: Row) -> Row:
-        """A job that has exited is stood for by the child that still has its token."""
-        for _ in self._loans:
-            if row.step != rows.EXITED or row.id not in self._loans:
-                break
-            row = self._loans[row.id]
-        return row
-
-    def pid(self, row: Row) -> int:
-        own = row.pid or row.client
-        return (self.survivors.get(row) or [self.local(row, own) or own])[0]
-
-    def entry(self, row: Row, tokens: int, labelled: bool) -> Entry:
-        job = self.job(row)
-        survivors = [Process(pid, procs.command(pid)) for pid in self.survivors.get(job, ())]
-        seen = "" if job.flags & rows.NAMED else procs.command(self.local(job, job.pid or job.client))
-        slots = sorted(self.slots.get(row.id, ()) if tokens else (), key=lambda slot: slot.place)
-        return Entry(
-            pid=self.pid(job),
-            command=survivors[0].command if survivors else seen or job.command,
-            age=round(min(max(0.0, procs.now() - row.since), 1e10), 3) if row.since > 0 else 0.0,
-            weight=row.weight or self._connection.state.limit,
-            tokens=tokens,
-            user=user_name(row.uid),
-            slots=[slot.command for slot in slots] if labelled else [slot.place for slot in slots],
-            priority=row.priority,
-            survivors=survivors,
-        )
-
-
 def status(connection: Connection) -> Status:
     try:
-        found = _status(connection)
-        return min(_status(connection), found, key=lambda each: each.unaccounted) if found.unaccounted else found
+        first = _status(connection)
+        if not first.unaccounted:
+            return first
+        # A token on its way between the pipe and a row is in neither, so a loss counts only if it is seen twice.
+        return min(_status(connection), first, key=lambda each: each.unaccounted)
     except FileNotFoundError:
         raise connection.folder.gone() from None
 
@@ -143,39 +73,73 @@ def status(connection: Connection) -> Status:
 def _status(connection: Connection) -> Status:
     folder, state, picture = connection.folder, connection.state, Picture(connection)
     in_pipe, terms = pipe.count(connection.pipe), Settings.of(folder).present
-    labelled = bool(terms.slots or folder.foreign)
-    holders = [picture.entry(row, row.weight, labelled) for row in picture.held if not row.lender]
-    granted = sum(row.weight for row in picture.held if not (row.lender or row.token))
-    spare = 0 if folder.foreign else max(0, (state.taken >> 8) - granted)
     reason = REASONS[state.reason % len(REASONS)] if picture.answered else KEEPER_SILENT
-    waiters, free = [], in_pipe
-    for row in picture.waiting:
-        gathers = reason == FULL and spare < (row.weight or state.limit) <= state.limit
-        waiters.append(picture.entry(row, spare * gathers, labelled))
-        spare -= spare * gathers
-    out = sum(entry.tokens for entry in holders + waiters) + spare
-    if not folder.foreign:
-        free = max(0, min(in_pipe, state.minted - out)) + spare * (
-            not any(row.flags & rows.WHOLE for row in picture.held)
-        )
-    classic = {pid: procs.command(pid) for pid in control.census(connection).clients()}
-    classic |= {picture.pid(row): row.command for row in picture.held + picture.waiting if row.flags & rows.CLASSIC}
-    missing = 0 if folder.foreign else max(0, state.minted - out - in_pipe) + min(state.carried, state.limit)
+    held = [row for row in picture.held if not row.lender]  # a loan takes no token from the pool
+
+    def entry(row: Row, tokens: int) -> Entry:
+        return _entry(picture, row, row.weight or state.limit, tokens, labelled=bool(terms.slots or folder.foreign))
+
+    if folder.foreign:  # a script's own pipe has no known number of tokens
+        gathered, free, unaccounted = [0] * len(picture.waiting), pipe.count_lines(connection.pipe), 0
+    else:
+        granted = sum(row.weight for row in held if not row.token)
+        with_keeper = max(0, (state.taken >> 8) - granted)  # the low byte of `taken` is no part of the count
+        gathered = _gathered(picture.waiting, with_keeper if reason == FULL else 0, state.limit)
+        due_in_pipe = state.minted - sum(row.weight for row in held) - with_keeper
+        free = max(0, min(in_pipe, due_in_pipe))
+        if not any(row.flags & rows.WHOLE for row in held):
+            free += with_keeper - sum(gathered)
+        unaccounted = max(0, due_in_pipe - in_pipe) + min(state.carried, state.limit)
     return Status(
         name=folder.name,
         limit=terms.limit,
         free=free,
-        holders=holders,
-        waiters=waiters,
-        unaccounted=missing,
-        classic=[Process(pid, command) for pid, command in classic.items()],
+        holders=[entry(row, row.weight) for row in held],
+        waiters=list(map(entry, picture.waiting, gathered)),
+        unaccounted=unaccounted,
+        classic=_classic(picture, connection),
         reason=reason or None,
-        settings={
-            "slots": terms.slots and list(terms.slots),
-            "rate": terms.rate,
-            "memfree": terms.memfree,
-            "load": terms.load,
-        },
+        settings=_settings(terms),
         lasting=folder.lasts,
         group=group_name(folder.info.st_gid) if folder.shared else None,
     )
+
+
+def _gathered(waiting: list[Row], spare: int, limit: int) -> list[int]:
+    """For each waiter, the tokens that the keeper is saving for it. They all go to the first that needs more."""
+    found = [0] * len(waiting)
+    for index, row in enumerate(waiting):
+        if spare < (row.weight or limit) <= limit:
+            found[index] = spare
+            break
+    return found
+
+
+def _entry(picture: Picture, row: Row, weight: int, tokens: int, labelled: bool) -> Entry:
+    job = picture.job(row)
+    survivors = [Process(pid, procs.command(pid)) for pid in picture.survivors.get(job, ())]
+    slots = picture.slots.get(row.id, [])
+    age = picture.moment - row.since if row.since > 0 else 0.0
+    return Entry(
+        pid=picture.pid(job),
+        command=survivors[0].command if survivors else picture.command(job),
+        age=round(min(max(0.0, age), _OLDEST_SECONDS), 3),
+        weight=weight,
+        tokens=tokens,
+        user=user_name(row.uid),
+        slots=[slot.command for slot in slots] if labelled else [slot.place for slot in slots],
+        priority=row.priority,
+        survivors=survivors,
+    )
+
+
+def _classic(picture: Picture, connection: Connection) -> list[Process]:
+    """The scripts that have the pool's own pipe, and those that are served through a bridge."""
+    commands = {pid: procs.command(pid) for pid in control.census(connection).clients()}
+    commands |= {picture.pid(row): row.command for row in picture.held + picture.waiting if row.flags & rows.CLASSIC}
+    return [Process(pid, command) for pid, command in commands.items()]
+
+
+def _settings(terms: Terms) -> dict[str, object]:
+    slots = list(terms.slots) if terms.slots else None
+    return {"slots": slots, "rate": terms.rate, "memfree": terms.memfree, "load": terms.load}

@@ -11,7 +11,8 @@ from ..store.places import Place
 from ..store.rows import Row
 from .holds import Holds
 
-_KILLED_UNSEEN = 137
+_KILLED_UNSEEN = 137  # the status of a job whose launcher died with it, and so could not tell
+_LONGEST_TEXT = 312
 
 
 class Chronicle:
@@ -26,8 +27,12 @@ class Chronicle:
         """A job's command can be read only while it runs."""
         running = [hold.row for hold in self._holds.known.values()]
         running += [row for client in self._holds.clients.known.values() for row in client.rows()]
-        pids = {row.pid for row in running if row.pid and row.namespace == self._namespace}
-        self._commands = {pid: procs.command(pid)[:312] or self._commands.get(pid, "") for pid in pids}
+        pids = {row.pid for row in running if self._is_unnamed(row)}
+        self._commands = {pid: procs.command(pid)[:_LONGEST_TEXT] or self._commands.get(pid, "") for pid in pids}
+
+    def _is_unnamed(self, row: Row) -> bool:
+        """Whether the row has only its launcher's command, and we can look up the job's own."""
+        return bool(row.pid) and row.namespace == self._namespace and not row.flags & rows.NAMED
 
     def _record(self, row: Row, slots: list[Row]) -> None:
         state, killed = self._folder.state, row.step == rows.KILLED
@@ -37,13 +42,18 @@ class Chronicle:
         record.duration = round(max(0.0, procs.now() - row.since), 3)
         if not killed and record.duration + row.waited < history.SHORTEST_SECONDS:
             return
+        ended = "killed" if killed else "exited"
+        if self._folder.has(row.id + rows.CANCELLED):
+            ended = "cancelled"
         record.started, record.waited = round(time.time() - record.duration, 3), round(row.waited, 3)
         record.status = row.status or _KILLED_UNSEEN * killed
-        record.ended = "cancelled" if self._folder.has(row.id + rows.CANCELLED) else "killed" if killed else "exited"
-        record.uid, record.pid, record.weight = row.uid, row.pid or row.client, 0 if row.lender else row.weight
-        record.slots = ",".join(slot.command for slot in slots)[:200]
-        seen = self._commands.get(row.pid) if row.namespace == self._namespace and not row.flags & rows.NAMED else ""
-        record.command = seen or row.command
+        record.ended = ended
+        record.uid, record.pid = row.uid, row.pid or row.client
+        record.weight = 0 if row.lender else row.weight
+        record.slots = ",".join(dict.fromkeys(slot.command for slot in slots))[:_LONGEST_TEXT]
+        record.command = row.command
+        if self._is_unnamed(row):
+            record.command = self._commands.get(row.pid) or row.command
         try:
             with self._place.open_saved(create=False) as directory:
                 history.append(directory, record)

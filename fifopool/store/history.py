@@ -41,7 +41,7 @@ class Record:
     ended: str  # exited, killed or cancelled
     uid: int
     pid: int
-    weight: int
+    weight: int  # 0 for a loan, which takes no token from the pool
     slots: str
     command: str
 
@@ -65,13 +65,17 @@ def read(directory: Directory) -> Iterator[Record]:
         title, *lines = directory.read(name).split(b"\n")
         if title.startswith(_TITLE) and title != b"%s%d" % (_TITLE, FORMAT):
             raise PoolError(f"cannot read {directory.path}/{name}: its format is not {FORMAT}")
-        for line in lines:
-            record = Record()
-            try:
-                cells = line.removesuffix(b"\t.").split(b"\t") if line.endswith(b"\t.") else []
-                for (key, parse), cell in zip(_FIELDS.items(), cells, strict=True):
-                    setattr(record, key, parse(cell.decode("unicode_escape") if b"\\" in cell else cell.decode()))
-            except ValueError:
-                continue
-            if all(0 <= time < 1e10 for time in (record.started, record.waited, record.duration)):
-                yield record
+        yield from filter(None, map(_parse, lines))
+
+
+def _parse(line: bytes) -> Record | None:
+    """None for a line that is cut short, or that makes no sense."""
+    record = Record()
+    *cells, last = line.split(b"\t")
+    try:
+        for (key, parse), cell in zip(_FIELDS.items(), cells, strict=True):
+            setattr(record, key, parse(cell.decode("unicode_escape" if b"\\" in cell else "ascii")))
+    except ValueError:
+        return None
+    amounts = record.started, record.waited, record.duration, record.weight, record.uid
+    return record if last == b"." and all(0 <= amount < 1e10 for amount in amounts) else None

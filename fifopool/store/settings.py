@@ -25,7 +25,7 @@ _PARSERS: dict[str, Callable[[str], object]] = {
 
 
 def _labels(given: Iterable[object]) -> tuple[str, ...]:
-    if isinstance(given, (str, bytes, int)):
+    if isinstance(given, (str, bytes)) or not hasattr(given, "__iter__"):
         raise BadValue(f"bad slots {given!r}: pass a list of labels, such as ['2', '3', '5']")
     labels = tuple(map(str, given))
     if not 1 <= len(labels) <= MAX_LIMIT:
@@ -92,8 +92,9 @@ def spelled(key: str, value: object) -> str:
     if isinstance(value, (tuple, list)):
         return ",".join(value)
     if key == "rate" and isinstance(value, float):
-        unit, length = ("s", 1) if value >= 1 else ("m", 60) if value * 60 >= 1 else ("h", 3600)
-        return f"{value * length:g}/{unit}"
+        if value >= 1:
+            return f"{value:g}/s"
+        return f"{value * 60:g}/m" if value * 60 >= 1 else f"{value * 3600:g}/h"
     if key == "memfree" and isinstance(value, int):
         return size_text(value)
     return "none" if value is None else f"{value:g}"
