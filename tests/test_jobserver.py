@@ -1,10 +1,14 @@
 """`fifopool run --jobserver`, with the real make, ninja and cargo."""
 
+import contextlib
+import fcntl
+import os
+import shlex
 import signal
 import subprocess
 
 import pytest
-from harness import after_a_recount, await_whole, eventually, kill, parent, succeed
+from harness import after_a_recount, await_whole, eventually, kill, parent, proc, succeed
 
 TOOLS = {"make 4.3": "GNU Make 4.3", "make 4.4": "GNU Make 4.4", "ninja": "1.13.", "cargo": "cargo"}
 NAMES = [f"build{n}" for n in range(6)]
@@ -97,9 +101,10 @@ def test_a_build_keeps_its_tokens_when_the_relay_dies(world, build):
     assert sorted(world.starts()) == NAMES
 
 
-def test_the_users_flags_are_kept_and_a_private_pool_will_do(world, tool):
+@pytest.mark.parametrize("flags", ["s -j99", "-s -j 8", "-sj8", "-s --jobs 8"])
+def test_the_users_flags_are_kept_and_a_private_pool_will_do(world, tool, flags):
     (world.folder / "Makefile").write_text("all:\n\techo $(X)\n")
-    env = {"MAKEFLAGS": "s -j99 -- X=kept"}
+    env = {"MAKEFLAGS": f"{flags} -- X=kept"}
     done = world.cli("run", "-j2", "--jobserver", tool("make"), env=env)
     assert (done.out, done.err) == ("kept\n", "")
 
@@ -111,3 +116,103 @@ def test_jobs_keep_their_tokens_when_make_is_killed_under_a_shell(world, tool, l
     process = world.start("fifopool", "run", "-p", "p", "--jobserver", "sh", "-c", f"{tool('make')} || exit")
     kill(parent(world.await_running(limit)["a"]))
     assert process.wait() == 137 and after_a_recount(pool).free == 0
+
+
+@pytest.fixture(params=["4.3", "4.4"])
+def make(request, tool):
+    return tool("make", f"GNU Make {request.param}")
+
+
+def write_files(world, via=""):
+    targets = " ".join(NAMES)
+    (world.folder / "Makefile").write_text(f"all: {targets}\n{targets}:\n\t@{via} job $@\n")
+    (world.folder / "build.ninja").write_text(
+        "rule job\n  command = exec job $out\n" + "".join(f"build {name}: job\n" for name in NAMES)
+    )
+
+
+def assert_builds_at_the_limit(world, *command, env=None):
+    pool = world.pool(3)
+    process = world.start("fifopool", "run", "-p", "p", "--jobserver", "--", *command, env=env)
+    world.await_running(3)
+    assert after_a_recount(pool).free == 0
+    world.open()
+    succeed(process)
+    assert (world.peak(), sorted(world.starts())) == (3, NAMES)
+
+
+@pytest.mark.parametrize("via", ["fifopool run --", "fifopool run --slot-var SLOTS --"])
+def test_recipes_that_use_the_pool_borrow_the_builds_tokens(world, make, via):
+    write_files(world, via)
+    assert_builds_at_the_limit(world, make)
+
+
+@pytest.mark.parametrize("env", [{"MAKEFLAGS": "-j 8"}, {"MAKEFLAGS": "-kj8"}, {"GNUMAKEFLAGS": "-j8"}], ids=str)
+def test_a_number_of_jobs_in_the_environment_is_overruled(world, make, env):
+    write_files(world)
+    assert_builds_at_the_limit(world, make, env=env)
+
+
+@pytest.mark.parametrize("first_line", ["", "MAKEOVERRIDES="])
+def test_make_calls_ninja(world, make, tool, first_line):
+    write_files(world)
+    (world.folder / "Makefile").write_text(f"{first_line}\nall:\n\t@{tool('ninja', '1.13.')}\n")
+    assert_builds_at_the_limit(world, make, "X=1")
+
+
+def test_a_cargo_build_script_hands_its_flags_to_make(world, make, tool):
+    write_files(world)
+    (world.folder / "Cargo.toml").write_text(
+        "[package]\nname = 'a'\nversion = '0.1.0'\nedition = '2021'\n[lib]\npath = 'lib.rs'\n[workspace]\n"
+    )
+    (world.folder / "lib.rs").touch()
+    (world.folder / "build.rs").write_text(f"""fn main() {{
+        let flags = std::env::var("CARGO_MAKEFLAGS").unwrap();
+        assert!(std::process::Command::new("{make}").env("MAKEFLAGS", flags).status().unwrap().success());
+    }}""")
+    assert_builds_at_the_limit(world, tool("cargo"), "check", "--offline")
+
+
+def test_a_long_ninja_step_outlasts_a_page_of_offers(world, tool):
+    """Parked tokens pass through the bridge over and over. We do minutes of that at once, on the smallest pipe."""
+    pool = world.pool(8)
+    (world.folder / "build.ninja").write_text("rule job\n  command = exec job $out\nbuild long: job\n")
+    process = world.start("fifopool", "run", "-p", "p", "--jobserver", tool("ninja", "1.13."))
+    environment = proc(world.await_running(1)["long"], "environ")
+    fd = os.open(environment.partition(b"=fifo:")[2].partition(b"\0")[0], os.O_RDWR | os.O_NONBLOCK)
+
+    def read_token():
+        with contextlib.suppress(BlockingIOError):
+            return os.read(fd, 1)
+
+    def write_token():
+        with contextlib.suppress(BlockingIOError):
+            return os.write(fd, b"+")
+
+    fcntl.fcntl(fd, fcntl.F_SETPIPE_SZ, 1)
+    for _ in range(3 * os.sysconf("SC_PAGESIZE")):
+        eventually(read_token)
+        eventually(write_token)
+    os.close(fd)
+    pool.acquire(7, timeout=60).release()
+    world.open()
+    succeed(process)
+
+
+@pytest.mark.parametrize(
+    "command",
+    ["make -j8", "make -j 8", "make -kj", "make --jobs=8", "sh -c 'cd .;make -j8;:'", "cmake --build . --parallel 8"],
+)
+def test_a_number_of_jobs_in_the_command_is_refused(world, command):
+    assert "would ignore the pool; leave -" in world.refuses("run", "-j2", "--jobserver", "--", *shlex.split(command))
+
+
+def test_ninja_with_a_number_of_jobs_is_refused(world, tool):
+    assert "leave -j8 out" in world.refuses("run", "-j2", "--jobserver", "--", tool("ninja", "1.13."), "-j8")
+
+
+def test_an_old_ninja_is_refused_but_not_a_target_of_that_name(world, tool):
+    (world.folder / "ninja").write_text("#!/bin/sh\necho 1.11.1\n")
+    (world.folder / "ninja").chmod(0o755)
+    assert "install ninja 1.13" in world.refuses("run", "-j2", "--jobserver", "./ninja")
+    world.cli("run", "-j2", "--jobserver", "--", tool("make"), "-j1", "./ninja")

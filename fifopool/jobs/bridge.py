@@ -9,6 +9,7 @@ a token, so it offers one, and takes it back if nobody reads it.
 
 from __future__ import annotations
 
+import errno
 import os
 import select
 import time
@@ -18,12 +19,41 @@ from ..client.client import Client
 from ..client.holds import Hold
 from ..client.request import Request, Wish
 from ..store import pipe, rows
+from ..store.directory import Directory
+from ..store.folder import PIPE
 
 PREFIX = "/tmp/fifopool-bridge-"  # a private folder: make allows no spaces in the path, and a group's is not safe
 _OFFER_SECONDS = 0.004  # whoever wants a token is waiting on the bridge, and takes it at once
 _SHORTEST_REST, _LONGEST_REST = 0.002, 0.06  # between offers that nobody takes
 _PARK_SECONDS = 0.03
 _MOST_PARKED = 256
+_ABANDONED_SECONDS = 60  # a younger folder may still be in the making
+
+
+def make_folder(name: str) -> str:
+    """A folder with a pipe for a new bridge. Those that killed relays of this user have left are cleared away."""
+    with os.scandir(os.path.dirname(PREFIX)) as entries:
+        for path in [entry.path for entry in entries if entry.path.startswith(PREFIX)]:
+            if _is_abandoned(path):
+                remove_folder(path)
+    os.mkdir(folder := PREFIX + name, 0o700)
+    os.mkfifo(f"{folder}/{PIPE}", 0o600)
+    return folder
+
+
+def _is_abandoned(folder: str) -> bool:
+    try:
+        found = os.lstat(folder)
+        if found.st_uid == os.geteuid() and found.st_mtime < time.time() - _ABANDONED_SECONDS:
+            os.close(os.open(f"{folder}/{PIPE}", os.O_WRONLY | os.O_NONBLOCK))
+    except OSError as error:
+        return error.errno == errno.ENXIO  # nobody has the pipe open
+    return False
+
+
+def remove_folder(folder: str) -> None:
+    with Directory(os.path.realpath(os.path.dirname(folder))) as tmp:
+        tmp.remove(os.path.basename(folder))
 
 
 class Bridge:
@@ -56,7 +86,10 @@ class Bridge:
         """A token that is written back must come to us, or its writer would reuse it ahead of the pool's waiters."""
         if wanted != self._in_line:
             self._in_line = wanted
-            self._poll.register(self._fd, pipe.IN_TURN) if wanted else self._poll.unregister(self._fd)
+            if wanted:
+                self._poll.register(self._fd, pipe.IN_TURN)
+            else:
+                self._poll.unregister(self._fd)
 
     def step(self, most: float) -> None:
         """Move tokens, waiting up to this long for something to happen."""
@@ -69,7 +102,8 @@ class Bridge:
             if self.parks and pipe.count(self._fd):
                 self._park()
             elif self.credit or self._ask():
-                return self._offer()
+                self._offer()
+                return
         self._stand_in_line(not self.parks)
         waiting_on = self._request.fd if self._request else -1
         most = min(most, self._request.seconds if self._request else self._rest_until - now)
@@ -94,9 +128,13 @@ class Bridge:
 
     def _put(self) -> None:
         self.credit -= 1
-        pipe.put(self._fd, self._token)
+        try:
+            pipe.put(self._fd, self._token)
+        except BlockingIOError:  # a pipe of one page, as a user with many pipes gets, has room again only once empty
+            pipe.put(self._fd, pipe.drain(self._fd) + self._token)
 
     def _offer(self) -> None:
+        """Put a token in the bridge. If nobody takes it, the next step reclaims it, and we rest before the next."""
         self._stand_in_line(False)
         self._put()
         if self.parks or pipe.await_empty(self._fd, _OFFER_SECONDS):
@@ -106,7 +144,8 @@ class Bridge:
             self._rest = min(max(2 * self._rest, _SHORTEST_REST), _LONGEST_REST)
             self._rest_until = time.monotonic() + self._rest
 
-    def _try(self) -> bool:
+    def _put_free_token(self) -> bool:
+        """False if the pool has none to spare."""
         try:
             self._keep(self._client.wait(self._wish, 0))
         except TimeoutError:
@@ -117,18 +156,20 @@ class Bridge:
     def _park(self) -> None:
         """Parked tokens pass through the pool one by one, for as long as a waiter there takes them."""
         self._withdraw()
-        while self.holds and self.reclaim(self._fd, 1) and not self._try():
+        while self.holds and self.reclaim(self._fd, 1) and not self._put_free_token():
             pass
         self.fill()
         self._rest_until = time.monotonic() + _PARK_SECONDS
 
     def fill(self) -> None:
+        """Put in the bridge all that can be had without waiting."""
         while self.credit:
             self._put()
-        while pipe.count(self._fd) < _MOST_PARKED and self._try():
+        while pipe.count(self._fd) < _MOST_PARKED and self._put_free_token():
             pass
 
     def reclaim(self, fd: int, most: int = 1 << 16) -> int:
+        """Release the tokens that lie in this pipe, and say how many there were."""
         try:
             data = os.read(fd, most)
         except BlockingIOError:

@@ -15,9 +15,8 @@ from ..errors import PoolError
 from ..keeper import recover, standby
 from ..store import folder as folders
 from ..store import pipe, procs, rows, traces
-from ..store.directory import Directory
 from ..store.scripts import Link, Watch
-from .bridge import PREFIX, Bridge
+from .bridge import Bridge, make_folder, remove_folder
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -64,10 +63,9 @@ def bridge_for_program(client: Client) -> str:
 def bridge(client: Client, script: int) -> str:
     """Make a bridge, and leave a relay behind to feed it."""
     mark = rows.guard_name(os.urandom(6).hex(), 0)
-    folder = PREFIX + mark
-    os.mkdir(folder, 0o700)
+    folder = make_folder(mark)
     os.symlink(client.connection.folder.path, f"{folder}/{POOL_LINK}")
-    os.mkfifo(fifo := f"{folder}/{folders.PIPE}", 0o600)
+    fifo = f"{folder}/{folders.PIPE}"
     made = Link.make(folder, script)
     made.connect(fifo)
     connection = client.connection
@@ -94,18 +92,19 @@ class _Relay:
 
     def __init__(self, client: Client, folder: str, link: Link, mark: str, fd: int) -> None:
         self._client, self._folder, self._link, self._mark, self._fd = client, folder, link, mark, fd
-        self._tokens = memoryview(mmap.mmap(-1, 8)).cast("q")  # that holds stand for, of this relay and dead ones
+        # How many tokens the script has been granted. The memory is shared, so that the next relay takes them over.
+        self._tokens = memoryview(mmap.mmap(-1, 8)).cast("q")
         self._watch = Watch(folder)
 
     def supervise(self) -> NoReturn:
+        """Fork a relay and wait for it. A relay whose parent has died comes back here, and becomes the parent."""
         while True:
             parent = os.getpid()
             if pid := os.fork():
                 if not os.WIFSIGNALED(os.waitpid(pid, 0)[1]):
                     os._exit(0)
             elif self._run(parent):
-                with Directory(os.path.realpath(os.path.dirname(self._folder))) as tmp:
-                    tmp.remove(os.path.basename(self._folder))
+                remove_folder(self._folder)
                 os._exit(0)
 
     def _run(self, parent: int) -> bool:
@@ -114,7 +113,11 @@ class _Relay:
         wish.command = procs.command(self._link.pid)
         Bridge.tie(wish, self._mark, self._link.pid, rows.CLASSIC)
         bridge = Bridge(self._client, wish, self._fd, pipe.TOKEN, own=self._tokens[0])
-        bridge.on_count = lambda: self._tokens.__setitem__(0, bridge.own + len(bridge.holds))
+
+        def note_tokens() -> None:
+            self._tokens[0] = bridge.own + len(bridge.holds)
+
+        bridge.on_count = note_tokens
         look_at, removed = 0.0, False
         while os.getppid() == parent:
             try:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import fcntl
 import os
 import re
-import shutil
 import subprocess
 import time
 
@@ -14,33 +13,39 @@ from ..client.request import Wish
 from ..client.token import JobToken
 from ..errors import BadValue, PoolError
 from ..store import procs
-from .bridge import PREFIX, Bridge
+from ..store.folder import PIPE
+from .bridge import Bridge, make_folder, remove_folder
 
 _START_SECONDS = 0.3  # ninja first looks as it starts, before we can know that it is there
 _LOOK_SECONDS = 0.03
+_TOOLS = ("make", "gmake", "ninja", "cmake")
 _JOBS_OPTION = re.compile(r"-[bBdeikLmnpqrRsStvw]*j[0-9]*|--jobs(=.*)?|--parallel(=.*)?")
 
 
 def check_command(words: list[str]) -> None:
-    """Refuse a build that would not keep to the limit."""
+    """Refuse a build that would not keep to the limit. The words may include a shell line."""
     tool = ""
-    for word in " ".join(words).split():
-        if os.path.basename(word) in ("make", "gmake", "ninja", "cmake"):
+    for word in re.findall(r"[;&|]|[^\s;&|()]+", " ".join(words)):
+        if word in (";", "&", "|"):
+            tool = ""
+        elif not tool and os.path.basename(word) in _TOOLS:
             tool = word
             if word.endswith("ninja") and (version := _ninja_version(word)) < (1, 13):
                 raise BadValue(
                     f"cannot use --jobserver: ninja {version[0]}.{version[1]} ignores it; install ninja 1.13, "
                     "or write --weight N -- ninja -j N"
                 )
-        elif word in (";", "&&", "||", "|"):
-            tool = ""
-        elif tool and _JOBS_OPTION.fullmatch(word):
+        elif tool and word != "-j1" and _JOBS_OPTION.fullmatch(word):
             raise BadValue(f"cannot use --jobserver: with {word}, {tool} would ignore the pool; leave {word} out")
 
 
 def _ninja_version(program: str) -> tuple[int, ...]:
-    said = shutil.which(program) and subprocess.run([program, "--version"], capture_output=True, text=True).stdout
-    found = re.match(r"(\d+)\.(\d+)", said or "")
+    """One that cannot be asked passes for new: starting it will show what is wrong."""
+    try:
+        said = subprocess.run([program, "--version"], stdin=subprocess.DEVNULL, capture_output=True).stdout
+    except OSError:
+        said = b""
+    found = re.match(rb"(\d+)\.(\d+)", said)
     return tuple(map(int, found.groups())) if found else (1, 13)
 
 
@@ -63,10 +68,8 @@ class Jobserver:
 
     def __init__(self, client: Client, token: JobToken, wish: Wish) -> None:
         self._client, self._pid = client, 0
-        self._folder = PREFIX + token.id
-        self._path = f"{self._folder}/pipe"
-        os.mkdir(self._folder, 0o700)
-        os.mkfifo(self._path, 0o600)
+        self._folder = make_folder(token.id)
+        self._path = f"{self._folder}/{PIPE}"
         bridge = os.open(self._path, os.O_RDWR | os.O_NONBLOCK)
         read_end = os.open(self._path, os.O_RDWR)
         # make gives tokens back through a pipe apart, or it would take them again ahead of the pool's waiters.
@@ -74,7 +77,7 @@ class Jobserver:
         os.set_blocking(returns, False)
         # make closes its pair for most recipes, so cargo has its own. The last one spares the build a SIGPIPE.
         self._theirs = [fcntl.fcntl(fd, fcntl.F_DUPFD, 10) for fd in (read_end, write_end) * 2 + (returns,)]
-        self._ours = [bridge, read_end, returns, write_end]
+        self._reclaimed, self._ours = (bridge, returns), (bridge, read_end, returns, write_end)
         more = Wish(wish.lender, 1, wish.priority)
         more.command = wish.command
         Bridge.tie(more, token.id, 0)
@@ -115,11 +118,11 @@ class Jobserver:
 
     def close(self, succeeded: bool) -> bool:
         """Says whether jobs of the build may still be running, on tokens that it did not give back."""
-        for fd in self._ours[::2]:
+        for fd in self._reclaimed:
             self._bridge.reclaim(fd)
         unfinished = bool(self._bridge.holds) and not succeeded
         self._bridge.close(all_returned=succeeded)
-        shutil.rmtree(self._folder, ignore_errors=True)
+        remove_folder(self._folder)
         for fd in (*self._ours, *self._theirs):
             os.close(fd)
         return unfinished

@@ -117,9 +117,11 @@ class Recount(Chore):
         ]
 
     def _drop_stale_links(self) -> None:
+        """One stays while a process that its script may have left behind could still open it."""
         if stale := self._stale_links():
-            sessions = {process.session for process in self.census.processes.values()}
+            askers = {link.pid for link in self.links}
+            left_behind = [self.census.processes[pid] for pid in self.census.clients() if pid not in askers]
             for link in stale:
-                if link.session not in sessions:
+                if not any(each.session == link.session and each.started >= link.started for each in left_behind):
                     link.remove(self._folder)
             self.follow_links()

@@ -4,12 +4,16 @@ from __future__ import annotations
 
 import select
 import sys
+import time
 
 from ..errors import BadValue
 from ..store import pipe, rows
 from ..store.folder import Folder
 from ..store.rows import Row, Table
 from ..store.settings import LONGEST_LABEL
+
+_GLANCE_SECONDS, _PATIENCE_SECONDS = 0.0002, 0.1  # for a script to read the rest of a value
+_MOST_SEEN = 1024
 
 
 class Reserve:
@@ -95,7 +99,10 @@ class Reserve:
         """Wait at the pipe. We stay ahead of scripts that come later, until we step out to `give`."""
         if wanted != self._in_line:
             self._in_line = wanted
-            self._poll.register(self.fd, pipe.IN_TURN) if wanted else self._poll.unregister(self.fd)
+            if wanted:
+                self._poll.register(self.fd, pipe.IN_TURN)
+            else:
+                self._poll.unregister(self.fd)
 
     def scripts_go_first(self, waiting_clients: int, scripts: int) -> bool:
         """Call before each grant. Once every waiting client has had a turn, each script gets one, from the spare."""
@@ -115,24 +122,23 @@ class OwnPipeReserve(Reserve):
         super().__init__(folder, fd, poll)
         self._table = table
         self._values: list[Row] = []
-        self._has_values = False
+        self._seen: set[bytes] = set()  # the values that are known to be whole
 
     def settle(self) -> int:
         return 0
 
     def take(self, tokens: int) -> bool:
         """All at once: a script that read between two of our bytes would get half a value."""
-        *lines, rest = pipe.drain(self.fd).split(pipe.TOKEN, tokens)
-        # An empty line among values is the end of one that a script is reading this instant.
-        torn = self._has_values and lines[:1] == [b""]
-        unfit = (rest and not lines) or any(len(line) > LONGEST_LABEL or b"\0" in line for line in lines)
-        if torn or unfit:
-            lines, rest = [], pipe.TOKEN.join([*lines, rest])
+        data = self._drain_whole_lines()
+        *lines, rest = data.split(pipe.TOKEN, tokens)
+        if (rest and not lines) or any(len(line) > LONGEST_LABEL or b"\0" in line for line in lines):
+            pipe.put(self.fd, data)
+            raise BadValue("cannot use the script's pipe: its tokens are not short lines; end each one with a newline")
         if rest:
             pipe.put(self.fd, rest)
-        if unfit:
-            raise BadValue("cannot use the script's pipe: its tokens are not short lines; end each one with a newline")
-        self._has_values = not torn and (any(lines) or self._has_values)
+        if len(self._seen) > _MOST_SEEN:
+            self._seen.clear()
+        self._seen.update(data.split(pipe.TOKEN)[:-1])
         for line in lines:
             row = Row()
             row.step, row.token, row.command = rows.SLOT, pipe.TOKEN[0], line.decode(errors="surrogateescape")
@@ -140,6 +146,29 @@ class OwnPipeReserve(Reserve):
             self.spare += 1
             self._table.write(row)
         return bool(lines)
+
+    def _drain_whole_lines(self) -> bytes:
+        """A shell reads a byte at a time, and its first byte wakes us. So let it finish the value that it has begun."""
+        while True:
+            if self._seen != {b""}:
+                while self._shrinks(pipe.count(self.fd), _GLANCE_SECONDS):
+                    pass
+            data = pipe.drain(self.fd)
+            first = data.partition(pipe.TOKEN)[0]
+            if not data or first in self._seen or not any(value.endswith(first) for value in self._seen):
+                return data
+            pipe.put(self.fd, data)  # it looks like the end of a value, whose reader may be waiting for a processor
+            if not self._shrinks(len(data), _PATIENCE_SECONDS):
+                self._seen.add(first)
+
+    def _shrinks(self, before: int, seconds: float) -> bool:
+        """Whether the pipe gets shorter than `before` within this time."""
+        give_up = time.monotonic() + seconds
+        while before and time.monotonic() < give_up:
+            time.sleep(_GLANCE_SECONDS)
+            if pipe.count(self.fd) < before:
+                return True
+        return False
 
     def grant(self, row: Row) -> list[Row]:
         granted, self._values = self._values[: row.weight], self._values[row.weight :]

@@ -29,6 +29,21 @@ def count(fd: int) -> int:
     return memoryview(fcntl.ioctl(fd, FIONREAD, b"\0\0\0\0")).cast("i")[0]
 
 
+def count_lines(fd: int) -> int:
+    """The tokens in a pipe whose tokens may be words, without reading them. With no ctypes, it is `count`."""
+    try:
+        import ctypes
+    except ImportError:
+        return count(fd)
+    copy, write_end = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+    try:
+        ctypes.CDLL(None).tee(fd, write_end, ctypes.c_size_t(1 << 20), 2)  # 2 is SPLICE_F_NONBLOCK
+        return drain(copy).count(TOKEN)
+    finally:
+        os.close(copy)
+        os.close(write_end)
+
+
 def take(fd: int, cell: memoryview) -> bool:
     """Read one token into a byte of a mapped file, so that no kill can come between the read and its record."""
     try:

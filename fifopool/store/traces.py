@@ -1,13 +1,16 @@
 """Finding the processes that a job started, even after the job is gone.
 
 `subprocess` closes inherited descriptors, so on most children the only trace is in the environment:
-the hold's id, or for a plain `acquire` the mark of the client. A search takes a while on a large host,
-so it is a generator that pauses after each process. The keeper runs it between grants; others use `finish`.
+the hold's id, or for a plain `acquire` the mark of the client. A fork has these in the name of a descriptor.
+
+A search takes a while on a large host, so it is a generator that pauses after each process.
+The keeper runs it between grants; others use `finish`.
 """
 
 from __future__ import annotations
 
 import os
+from _thread import get_ident
 
 from . import procs, rows
 from .procs import Process
@@ -22,6 +25,7 @@ if TYPE_CHECKING:
 
 HOLDS_VARIABLE = "FIFOPOOL_HOLDS"
 CLIENTS_VARIABLE = "FIFOPOOL_CLIENTS"
+_FORK_LABEL = "fifopool-fork"
 _SETTLE_SECONDS = 0.1  # for a new process to get from its fork to its program
 
 # Start times, by the name and inode of each folder in /proc. A new process with an old pid has a new inode.
@@ -88,6 +92,41 @@ def _names_in(environment: bytes) -> set[str]:
     return names
 
 
+_labels: dict[int, int] = {}  # the descriptor of each thread that is forking
+
+
+def _nameless_file(label: str) -> int:
+    """A file that is in no folder, and that /proc lists under this label."""
+    if hasattr(os, "memfd_create"):
+        return os.memfd_create(label)
+    fd = os.open(path := f"/tmp/{label} {os.urandom(4).hex()}", os.O_RDONLY | os.O_CREAT | os.O_EXCL, 0o600)
+    os.unlink(path)
+    return fd
+
+
+def _label_fork() -> None:
+    """A fork shows the environment that its program began with. So it gets a descriptor named after the present one."""
+    holds = [entry.split(",")[1] for entry in os.environ.get(HOLDS_VARIABLE, "").split() if "," in entry]
+    if names := list(filter(rows.is_name, holds[:4] + os.environ.get(CLIENTS_VARIABLE, "").split()[:4])):
+        try:
+            _labels[get_ident()] = _nameless_file(" ".join([_FORK_LABEL, *names]))
+        except OSError:  # descriptors have run out
+            pass
+
+
+def _close_label() -> None:
+    if (fd := _labels.pop(get_ident(), None)) is not None:
+        os.close(fd)
+
+
+os.register_at_fork(before=_label_fork, after_in_parent=_close_label, after_in_child=_labels.clear)
+
+
+def _names_in_files(pid: int, wanted: tuple[str, ...]) -> set[str]:
+    paths = (procs.readable_files(pid, wanted) or {}).values()
+    return {name for path in paths for name in path.replace("/fifopool-bridge-", "/").replace("/", " ").split()}
+
+
 def _between_programs(process: Process, environment: bytes) -> bool:
     """Whether a process may be about to show an environment that it does not show yet."""
     if not environment:
@@ -121,11 +160,13 @@ def search(traces: list[Trace]) -> Generator[None, None, list[Process]]:
                 break
             os.sched_yield()
             yield
-        owners = [trace for name in by_name.keys() & _names_in(environment) for trace in by_name[name]]
+        names = _names_in(environment)
+        if process.forked:
+            names |= _names_in_files(process.pid, (_FORK_LABEL,))
+        owners = [trace for name in by_name.keys() & names for trace in by_name[name]]
         if in_files and not owners:
-            for path in (procs.readable_files(process.pid, ("/life-", "/fifopool-bridge-")) or {}).values():
-                parts = path.replace("/fifopool-bridge-", "/").split("/")
-                owners += [trace for name in by_name.keys() & parts for trace in by_name[name] if trace.in_files]
+            names = _names_in_files(process.pid, ("/life-", "/fifopool-bridge-"))
+            owners = [trace for name in by_name.keys() & names for trace in by_name[name] if trace.in_files]
         if not environment and not procs.link(process.pid, "exe"):
             owners += [trace for trace in traces if 0 < trace.group == process.group and _is_orphan(process)]
         for trace in owners:
