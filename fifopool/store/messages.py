@@ -69,7 +69,8 @@ def answer(line: bytes) -> list[tuple[int, str]] | None:
         return None
     text = rest[:-1].decode(errors="surrogateescape")
     if head in _ERRORS:
-        raise _ERRORS[head](text)
+        # In a group's pool this is another user's text, and a traceback would take it to the terminal.
+        raise _ERRORS[head]("".join(each if each.isprintable() else "?" for each in text))
     try:
         return list(zip(map(int, head.removeprefix(b"+").split(b",")), text.split(_LABEL_SEPARATOR), strict=True))
     except ValueError:
