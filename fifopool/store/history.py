@@ -46,11 +46,17 @@ class Record:
     command: str
 
 
+def _check_format(directory: Directory, name: str, title: bytes) -> None:
+    if title.startswith(_TITLE) and title != b"%s%d" % (_TITLE, FORMAT):
+        raise PoolError(f"cannot read {directory.path}/{name}: its format is not {FORMAT}")
+
+
 def append(directory: Directory, record: Record) -> None:
     """Each line starts with a line end and ends in a full stop, so one that a kill has cut spoils no other."""
     cells = (str(getattr(record, key)).encode("unicode_escape") for key in _FIELDS)
     if not directory.has(_NEW):
         directory.replace(_NEW, b"%s%d" % (_TITLE, FORMAT))
+    _check_format(directory, _NEW, directory.read(_NEW, 100).partition(b"\n")[0])
     fd = directory.open(_NEW, os.O_WRONLY | os.O_APPEND)
     try:
         os.write(fd, b"\n%s\t." % b"\t".join(cells))
@@ -63,8 +69,7 @@ def append(directory: Directory, record: Record) -> None:
 def read(directory: Directory) -> Iterator[Record]:
     for name in filter(directory.has, FILES):
         title, *lines = directory.read(name).split(b"\n")
-        if title.startswith(_TITLE) and title != b"%s%d" % (_TITLE, FORMAT):
-            raise PoolError(f"cannot read {directory.path}/{name}: its format is not {FORMAT}")
+        _check_format(directory, name, title)
         yield from filter(None, map(_parse, lines))
 
 
