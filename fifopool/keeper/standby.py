@@ -8,6 +8,7 @@ from __future__ import annotations
 import fcntl
 import os
 import sys
+from _thread import get_ident
 
 from .. import MAIN
 from ..errors import PoolError
@@ -75,9 +76,22 @@ def spawn(folder: Folder, fds: dict[int, int], detach: bool) -> int:
     return spawn_shell(["-c", '/bin/sh "$@" &', "sh", *arguments] if detach else arguments, env, fds)
 
 
+_starting: dict[int, dict[int, int]] = {}  # by thread
+
+
+def _close_in_fork() -> None:
+    """A fork that kept these would pass for a keeper, and no real one could start."""
+    while _starting:
+        for fd in _starting.popitem()[1].values():
+            os.close(fd)
+
+
+os.register_at_fork(after_in_child=_close_in_fork)
+
+
 def start(folder: Folder, pipe: int) -> bool:
     """Start the keeper unless it runs, and say whether we did. Nobody needs to wait for it."""
-    fds = {STATE: linux.reopen(folder.state_fd, os.O_RDWR)}
+    fds = _starting[get_ident()] = {STATE: linux.reopen(folder.state_fd, os.O_RDWR)}
     try:
         if not linux.try_lock(fds[STATE]):
             return False
@@ -95,6 +109,7 @@ def start(folder: Folder, pipe: int) -> bool:
         folder.state.keeper_view, folder.state.keeper_niceness = procs.view(), os.nice(0)
         pid = spawn(folder, fds, detach=True)
     finally:
+        del _starting[get_ident()]
         for fd in fds.values():
             os.close(fd)
     try:
@@ -112,7 +127,8 @@ def failure(folder: Folder) -> str:
         *said, last = folder.read(folders.ERRORS, 1 << 16).decode(errors="replace").strip().split("\n")
     except OSError:
         return ""
-    return (said or [f"it ended with {last}"])[-1][:300] if last.startswith("status ") else ""
+    why = (said or [f"it ended with {last}"])[-1][:300] if last.startswith("status ") else ""
+    return "".join(filter(str.isprintable, why))  # in a group's pool, another user may have written it
 
 
 class Standby:

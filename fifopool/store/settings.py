@@ -143,7 +143,7 @@ class Settings:
         except FileNotFoundError:
             return None
         if title.startswith(_TITLE) and title != f"{_TITLE}{FORMAT}":
-            raise PoolError(f"cannot use {path}: it has format {title[len(_TITLE) :][:9]}, and we read {FORMAT}")
+            raise PoolError(f"cannot use {path}: it has format {ascii(title[len(_TITLE) :][:9])[1:-1]}, and we read {FORMAT}")
         try:
             values = dict(line.split("=", 1) for line in lines if line)
             present, first = (
