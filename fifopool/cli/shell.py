@@ -111,7 +111,7 @@ class OpenCommand(Limited):
     @staticmethod
     def _scratch(folder: Directory) -> str:
         """A private folder for the files of jobs that spawn jobs, rid of those that killed ones have left."""
-        path = places.own_folder(places.own_folder(places.default(), create=True) + "/@shells", create=True)
+        path = places.own_folder(f"{places.scratch()}/@shells", create=True)
         with Directory(path) as scratch:
             for name in scratch.names():
                 try:

@@ -77,13 +77,23 @@ def own_folder(path: str, create: bool) -> str:
     raise PoolError(f"cannot use {path}: {why}; set FIFOPOOL_DIR to a folder of your own")
 
 
+def _is_safe(path: str) -> bool:
+    """Whether no other user can change what is in this folder. We would make a missing one so."""
+    try:
+        found = os.stat(path)
+    except OSError:
+        return True
+    return found.st_uid == os.geteuid() and not found.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
+
+
 def scratch() -> str:
     """A folder of this user's for what no other program has to find.
 
     Anyone can take the usual name in /tmp first, and that must not keep a member from a group's pool.
     """
+    base = chosen()
     try:
-        return own_folder(default(), create=True)
+        return own_folder(base if base and _is_safe(base) else default(), create=True)
     except PoolError:
         pass
     others = (f"/tmp/{name}" for name in _listed("/tmp"))
@@ -142,9 +152,7 @@ class Place:
     @classmethod
     def private(cls, name: str) -> Place:
         base = chosen() or default()
-        if not os.path.isdir(base) or os.stat(base).st_uid == os.geteuid():
-            return cls(f"{own_folder(base, True)}/@{name}")
-        serves_group = any(is_groups(f"{base}/{each}") for each in _listed(base))
+        serves_group = not _is_safe(base) and any(is_groups(f"{base}/{each}") for each in _listed(base))
         return cls(f"{scratch() if serves_group else own_folder(base, True)}/@{name}")
 
     @classmethod
