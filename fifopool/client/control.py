@@ -7,7 +7,7 @@ import time
 
 from ..errors import BadValue, PoolError, whole_number
 from ..store import folder as folders
-from ..store import history, pipe, places, scripts, traces
+from ..store import history, pipe, places, rows, scripts, traces
 from ..store.directory import DRAFT
 from ..store.places import Place
 from ..store.scripts import Census
@@ -83,7 +83,8 @@ def change(connection: Connection, changes: dict[str, object]) -> None:
     def edit(settings: Settings) -> None:
         old, new = settings.present, Terms().but(changes)
         new.check_reachable()
-        if new.paced and census(connection).processes:
+        bridged = any(row.flags & rows.CLASSIC for row in rows.read_all(connection.folder))
+        if new.paced and (bridged or census(connection).processes):
             raise PoolError(f"cannot set that on {connection.folder.label}: a classic script uses it, and cannot obey")
         limit = old.limit or 0
         if new.slots and new.limit is None and (limit > len(new.slots) or 0 < limit == len(old.slots or ())):
