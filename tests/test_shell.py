@@ -2,6 +2,7 @@
 
 import os
 import pty
+import shutil
 import signal
 import subprocess
 import sys
@@ -24,6 +25,27 @@ def test_an_early_failure_is_counted_once(world, mode):
     """
     done = world.bash(script)
     assert (done.out, done.err) == ("1\n0\n", "")
+
+
+@pytest.mark.parametrize(
+    "before",
+    ["readonly tag=1 change=1 pipe=1 failed=1 fd=1 pid=1 TMOUT=900", 'echo() { builtin echo "[log] $*"; }',
+     "echo() { :; }; printf() { :; }; read() { :; }; wait() { :; }; kill() { :; }; trap() { :; }", "shopt -s xpg_echo"],
+)  # fmt: skip
+def test_failures_count_whatever_names_the_script_has_taken(world, before):
+    script = f"{before}\nsource {HELPER}; fifopool_open -j 2 || exit; fifopool_acquire; fifopool_release\n"
+    world.run("bash", "-c", script + "for n in 1 0 1; do fifopool_spawn exit $n; done; fifopool_wait", status=2)
+
+
+def test_the_helper_finds_the_python_of_an_install_for_one_user(world):
+    package = world.folder / ".local/lib/python3.99/site-packages/fifopool"
+    shutil.copytree(ROOT / "fifopool", package)
+    shutil.copytree(ROOT / "shell", package / "shell")
+    (world.folder / ".local/bin").mkdir()
+    (world.folder / ".local/bin/fifopool").write_text(f"#!{sys.executable}\n")
+    os.symlink("/bin/false", ".local/bin/python3")
+    script = f"PATH=$PWD/.local/bin:$PATH; source {package}/shell/fifopool.sh; fifopool_open && fifopool_run echo ok"
+    assert world.run("bash", "-c", script).out == "ok\n"
 
 
 def test_the_count_stops_at_101(world):
@@ -160,9 +182,13 @@ def test_the_helper_changes_nothing_of_the_callers(world):
     assert world.run("bash", "-c", script).out == ""
 
 
-def test_a_plain_spawn_starts_no_program_but_the_job(world):
-    script = "fifopool_open; PATH=/none _fifopool_interpreter=/none; fifopool_spawn /bin/echo ok; fifopool_wait"
-    assert world.bash(script).out == "ok\n"
+def test_slots_weights_and_nesting_start_no_python(world):
+    script = """
+        inner() { fifopool_spawn --slot-var T /usr/bin/printenv T; fifopool_wait; }
+        fifopool_open -j2; PATH=/none _fifopool_interpreter=/none
+        fifopool_spawn --weight 2 --slot-var S inner; fifopool_wait
+    """
+    assert world.bash(script).out == "0\n"
 
 
 def test_arguments_stay_text(world):

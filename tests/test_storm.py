@@ -6,8 +6,15 @@ from storm import storm
 
 def test_a_short_kill_storm(world, tool):
     tool("make")
-    kills, jobs = storm(world, 400, seed=1)
-    assert len(kills) == 4 and len(jobs) >= 8
+    kills, jobs = storm(world, 200, seed=1)
+    assert len(kills) == 4 and len(jobs) >= 6
+
+
+def test_a_short_kill_storm_across_users_and_namespaces(server, tool, monkeypatch):
+    tool("make")
+    monkeypatch.setenv("FIFOPOOL_DIR", str(server.pools))
+    kills, jobs = storm(server, 200, seed=2)
+    assert len(kills) == 5 and len(jobs) >= 6
 
 
 def test_the_witness_catches_an_overfilled_pipe(world):

@@ -43,7 +43,7 @@ class Acquisition(Coroutine[Any, Any, Token]):
         return self._coroutine
 
     async def __aenter__(self) -> Token:
-        token = await self._acquire()
+        token = (await self._acquire()).__enter__()
         self._tokens.setdefault(asyncio.current_task(), []).append(token)
         return token
 

@@ -66,6 +66,7 @@ class Client:
         self._command, self._traced = command, traced
         self._worker = os.getpid()
         self._work: dict[Work, None] = {}
+        self._renewals: dict[int, RLock] = {}  # by pid, as an inherited lock may be taken for good
         self._begin()
 
     def _begin(self) -> Holds:
@@ -81,8 +82,11 @@ class Client:
         holds = self._holds
         assert holds
         if holds.forked and not holds.closed:  # a child shares the descriptors, but no row, ticket or lock
-            self.connection.renew()
-            return self._begin()
+            with self._renewals.setdefault(os.getpid(), RLock()):
+                if self._holds is holds:
+                    self.connection.renew()
+                    self._begin()
+            return self.holds
         return holds
 
     @property
@@ -206,7 +210,11 @@ class Client:
             wish = Wish(self.lender())
             wish.has_more, wish.fields = True, " mark="
             token._hold = self.wait(wish)
-        token._held().prepare_fork()
+        try:
+            token._held().prepare_fork()
+        except BaseException:
+            token.release()
+            raise
         return token
 
     def wind_up(self, error: BaseException | None = None) -> None:

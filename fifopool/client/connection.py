@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import fcntl
 import os
 import select
 from _thread import RLock
@@ -39,6 +40,7 @@ class Connection:
         self.pipe = self._requests = self._presence = -1
         self.namespace = procs.namespace()
         self._started_keeper = False
+        self._opened_by = os.getpid()
         self.renew()
         try:
             if folder.foreign:
@@ -74,9 +76,19 @@ class Connection:
 
     def send(self, verb: str, name: str, fields: str = "", text: str = "") -> bool:
         """False if the FIFO is full, as the keeper has long been stopped."""
+        while True:
+            try:
+                os.write(self._requests, messages.request(verb, name, fields, text))
+            except BlockingIOError:
+                if verb in ("ask", "sync") or not self._make_room():  # those are sent again, but a job's end is not
+                    return False
+            else:
+                return True
+
+    def _make_room(self) -> bool:
         try:
-            os.write(self._requests, messages.request(verb, name, fields, text))
-        except BlockingIOError:
+            fcntl.fcntl(self._requests, fcntl.F_SETPIPE_SZ, 2 * fcntl.fcntl(self._requests, fcntl.F_GETPIPE_SZ))
+        except OSError:
             return False
         return True
 
@@ -124,6 +136,8 @@ class Connection:
 
     def close(self) -> None:
         self.leave()
+        if self._opened_by != os.getpid():  # a worker has yet to give back the token that its parent took
+            return
         fds, self.pipe, self._requests = (self.pipe, self._requests), -1, -1
         for fd in fds:
             if fd >= 0:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import mmap
 import os
+import sys
 from _thread import get_ident
 from time import CLOCK_BOOTTIME, clock_gettime
 
@@ -134,7 +135,8 @@ class RowHold(Hold):
         if self.ticket < 0:
             folder, name = self.holds.connection.folder, self.ticket_name
             self.expose()
-            if self._has_guard and not folder.has_reader(name):
+            # If the row names the guard already, its readers are this job's own processes.
+            if self._has_guard and (self._ticket[0] or not folder.has_reader(name)):
                 try:
                     self.ticket = folder.open_fifo(name, os.O_RDONLY)
                 except FileNotFoundError:
@@ -320,8 +322,12 @@ _inherited: dict[int, list[int]] = {}
 def _before_fork() -> None:
     """A fork shows no environment of its own, so it takes with it the tickets of the holds that it starts inside."""
     thread = get_ident()
+    owners: list[object] = [thread]
+    asyncio = sys.modules.get("asyncio")
+    if asyncio and asyncio._get_running_loop() and (task := asyncio.current_task()):
+        owners.append(task)
     try:
-        _inherited[thread] = [hold.guard() for holds in list(_all) for hold in holds.of_thread(thread)]
+        _inherited[thread] = [hold.guard() for holds in list(_all) for each in owners for hold in holds.of_thread(each)]
     except OSError:  # the pool is gone, or descriptors have run out
         _inherited[thread] = []
 

@@ -24,7 +24,7 @@ _MOST_LENDERS = 6  # so that a request stays short
 # Executor tasks that run in threads of this process, by thread. Other jobs are told through the environment.
 thread_jobs: dict[int, Job] = {}
 
-_mark, _marked_pid = "", 0
+_mark = os.urandom(6).hex()
 
 
 class Lender:
@@ -56,8 +56,7 @@ def lender(pool_id: str, thread: object) -> Lender:
 
 def outer_marks() -> list[str]:
     """Those of the programs that started this one, the nearest first."""
-    own = _mark if _marked_pid == os.getpid() else ""
-    return [mark for mark in os.environ.get(CLIENTS_VARIABLE, "").split()[:4] if mark != own and mark.isalnum()]
+    return [mark for mark in os.environ.get(CLIENTS_VARIABLE, "").split()[:4] if mark != _mark and mark.isalnum()]
 
 
 def mark_process() -> str:
@@ -65,9 +64,6 @@ def mark_process() -> str:
 
     It is set once, as threads share the environment and could not each set one for their own hold.
     """
-    global _mark, _marked_pid
-    if _marked_pid != os.getpid():
-        _mark, _marked_pid = os.urandom(6).hex(), os.getpid()
     if _mark not in (marks := os.environ.get(CLIENTS_VARIABLE, "")):
         os.environ[CLIENTS_VARIABLE] = f"{_mark} {marks}".strip()
     return _mark
@@ -93,4 +89,10 @@ def users_devices(variable: str) -> str | None:
     return "".join(value.split())[:200]
 
 
-os.register_at_fork(after_in_child=thread_jobs.clear)
+def _in_child() -> None:
+    global _mark
+    _mark = os.urandom(6).hex()
+    thread_jobs.clear()
+
+
+os.register_at_fork(after_in_child=_in_child)

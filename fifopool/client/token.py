@@ -16,15 +16,33 @@ if TYPE_CHECKING:
 TURN_SECONDS = 0.001  # how long a client may go on using one token for brief tasks while others wait
 
 
+class _Finished:
+    hold: Hold | None
+
+
+class _Unfinished(_Finished):
+    """Releases an entered token if Ctrl-C comes on the very way into `__exit__`.
+
+    It is disarmed by a change of class, since a `__del__` that always ran would swallow some Ctrl-Cs.
+    """
+
+    def __del__(self) -> None:
+        if hold := getattr(self, "hold", None):
+            hold.end()
+            hold.forget()
+
+
 class Token:
     """The right to run one job, until `release()` or the end of a `with` block."""
 
     _hold: Hold | None = None
     _slots: list[Slot] | None = None
-    _entered = False
+    _unfinished: _Finished | None = None
 
     def __enter__(self) -> Token:
-        self._entered = True
+        if self._unfinished is None:
+            self._unfinished = unfinished = _Unfinished()
+            unfinished.hold = self._hold
         return self
 
     def __exit__(self, kind: object, error: object, traceback: object) -> None:
@@ -37,11 +55,9 @@ class Token:
                 raise
             finally:
                 self._hold = None
+                if self._unfinished is not None:
+                    self._unfinished.__class__ = _Finished
                 hold.forget()
-
-    def __del__(self) -> None:
-        if self._hold is not None and self._entered:  # Ctrl-C came on the very way into `__exit__`
-            self.__exit__(None, None, None)
 
     def release(self) -> None:
         """Give the token back. In a forked child this does nothing: the token is the parent's."""
@@ -127,10 +143,14 @@ class JobToken(Token):
 
     def finish(self, status: int, killed: bool) -> None:
         """End the hold. After a kill, the token stays out until all that the job started has ended."""
-        hold, self._hold = self._held(), None
+        hold = self._held()
         try:
             hold.end(killed, status)
+        except BaseException:
+            hold.end(killed, status)
+            raise
         finally:
+            self._hold = None
             hold.forget()
 
     def abandon(self) -> None:

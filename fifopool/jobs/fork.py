@@ -99,7 +99,7 @@ class Forks:
 
     def _collect(self, worker: Worker[Any]) -> None:
         returncode = child.reap(worker.pid)
-        with open(self._unreaped[worker], "rb", buffering=0) as file:
+        with open(self._unreaped[worker], "rb", buffering=0, closefd=False) as file:
             file.seek(0)
             data = file.read()
             if returncode or not data:
@@ -108,7 +108,7 @@ class Forks:
                 worker._value, worker._error = outcome.unpack(data)
             if worker._error:
                 self.unseen[worker] = None
-            del self._unreaped[worker]
+        os.close(self._unreaped.pop(worker))
 
     def wait(self, worker: Worker[Any], timeout: float | None) -> bool:
         with self._mutex:

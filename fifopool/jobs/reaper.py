@@ -118,11 +118,13 @@ class Reaper:
         if self._timed:
             most = min(most, max(0, next(iter(self._timed)).deadline - time.monotonic()))
         ended = []
-        for fd, _ in self._wait(most):
+        for fd, events in self._wait(most):
             run = self._by_fd.get(fd)
             if run is None:  # the bell, a request, or a pipe that was closed in this round
                 continue
             if fd in run.pipes:
+                if run.exited and not (count(fd) or events & select.EPOLLHUP):
+                    continue  # its end has emptied the pipe in this same round, and a read would block
                 if data := os.read(fd, 65536):
                     self._talkative |= len(data) == 65536
                     self._put(run, fd, data)

@@ -23,24 +23,26 @@ class Client:
         self.forks = False  # whether some of its rows may be left to forks
         self.adopted = 0  # rows that the keeper has yet to erase
 
-    def rows(self) -> list[rows.Row]:
-        return rows.read(self.file) if self.file >= 0 else []
+    def rows(self, steps: tuple[int, ...] = ()) -> list[rows.Row]:
+        return rows.read(self.file, steps=steps) if self.file >= 0 else []
 
 
 class Clients:
     def __init__(self, folder: Folder, tickets: Tickets, on_death: Callable[[Client], None]) -> None:
         self._folder, self._tickets, self._on_death = folder, tickets, on_death
         self.on_forks: Callable[[], object] = tuple
+        self.forgotten = 0
         self.known: dict[str, Client] = {}
 
     def meet(self, key: str) -> Client | None:
         """Start to watch a client, which may be dead already."""
         client = self.known.get(key)
         if client is None:
-            if not (self._folder.has(key) or self._folder.has(key + rows.SUFFIX)):
+            had_rows = self._folder.has(key + rows.SUFFIX)  # first: a client makes them only once its ticket is open
+            if not (had_rows or self._folder.has(key)):
                 return None
             client = Client(key, self._tickets.open(key))
-            if client.ticket is None and not self._folder.has(key + rows.SUFFIX):
+            if client.ticket is None and not had_rows:
                 return None  # it is dead, or has yet to open its ticket
             self.known[key] = client
             self._tickets.reserved += 1
@@ -85,6 +87,7 @@ class Clients:
                 self.on_forks()
                 return
             del self.known[client.key]
+            self.forgotten += 1
             self._tickets.reserved -= 1
             self._folder.remove(client.key + rows.SUFFIX)
             if client.file >= 0:

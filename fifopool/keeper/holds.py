@@ -6,8 +6,6 @@ a child wants to borrow it, it needs a slot, or its client has left it behind.
 
 from __future__ import annotations
 
-import os
-
 from ..errors import PoolError
 from ..store import messages, rows
 from ..store.folder import Folder
@@ -90,11 +88,17 @@ class Holds:
         self.clients.meet_all()
         for client in list(self.clients.known.values()):
             client.forks = True
-            for row in client.rows():
-                if row.step in (rows.EXITED, rows.KILLED):
-                    self._adopt(client, row)
+        self.follow_left_rows()
         for hold in list(self.known.values()):
             self.follow(hold)
+
+    def follow_left_rows(self) -> None:
+        """A client may have been interrupted between noting a job's end and telling us."""
+        for client in list(self.clients.known.values()):
+            for row in client.rows(steps=(rows.EXITED, rows.KILLED)):
+                hold = self.find(row.id) if row.id else None
+                if hold and not hold.over and hold not in self.suspects:
+                    self.follow(hold)
 
     def _inherit_ticket(self, hold: Hold) -> None:
         if hold.row.step == rows.EXITED:
@@ -206,9 +210,13 @@ class Holds:
             return None
         # A client notes RELEASING and then looks at `watched`; we set `watched` and then look at the step.
         # However the two interleave, at least one sees the other.
-        os.pwrite(client.file, b"\1", row.at + rows.span("watched").start)
+        if not row.watched:
+            rows.set_watched(client.file, row, rows.WANTED)
         row = rows.read_one(client.file, row.at)
-        return self._adopt(client, row) if row.id == hold_id and row.step not in (rows.IDLE, rows.RELEASING) else None
+        if row.id != hold_id or not row.has_token:
+            return None
+        rows.set_watched(client.file, row, rows.ADOPTED)
+        return self._adopt(client, row)
 
     def _adopt(self, client: Client, row: Row) -> Hold:
         if row.id not in self.known:
@@ -227,7 +235,7 @@ class Holds:
         """Whoever wrote this row is dead. If it was RELEASING, only a recount can tell whether it wrote the token."""
         if row.id != hold_id or row.step == rows.IDLE:
             return
-        if row.step == rows.RELEASING and row.id not in self.known:
+        if not row.has_token and row.id not in self.known:
             rows.erase(client.file, row)
         elif (hold := self._adopt(client, row)) not in self.suspects:
             self._suspect(hold)

@@ -128,7 +128,7 @@ class Keeper:
             if message.verb not in _QUESTIONS:
                 self._note(message)
             elif message.name in self._holds.known or message.name in self._queue.waiters.by_name:
-                pass  # an earlier keeper has dealt with it
+                pass  # a ticket serves one request
             elif not (self._tickets.in_stock(message.name) or self._tickets.room):
                 self._postponed.append(message)
             else:
@@ -145,6 +145,7 @@ class Keeper:
             self._queue.ask(message, ticket)
         elif message.verb != "slots":
             self._syncs.append((ticket, message))
+            ticket.on_close = lambda: self._tickets.close(ticket)
         elif rows.is_name(name := message.fields.get("of", "")) and (hold := self._holds.find(name)):
             self._tickets.answer(ticket, self._queue.slots_answer(hold))
         else:
@@ -184,15 +185,18 @@ class Keeper:
     def _answer_syncs(self) -> None:
         """An answer tells the client that all it said or changed before has had its effect."""
         syncs, self._syncs = self._syncs, []
-        if any("sweep" in message.fields for _, message in syncs):
-            self._sweep.complete()
-        if any(message.verb == "retire" for _, message in syncs):
-            self._upkeep.retire()
-        elif self._state.ended or self._state.carried:
-            self._upkeep.complete()
-        self._serve()
-        for ticket, _ in syncs:
-            self._tickets.answer(ticket, messages.YES)
+        try:
+            if any("sweep" in message.fields for _, message in syncs):
+                self._sweep.complete()
+            if any(message.verb == "retire" for _, message in syncs):
+                self._upkeep.retire()
+            elif self._state.ended or self._state.carried:
+                self._upkeep.complete()
+            self._serve()
+        finally:
+            for ticket, _ in syncs:
+                if ticket.fd >= 0:
+                    self._tickets.answer(ticket, messages.YES)
 
 
 def main(path: str, saved: str, standby_pid: str) -> None:

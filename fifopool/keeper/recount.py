@@ -56,13 +56,15 @@ class Recount(Chore):
         """An exact count empties the pipe for a moment, so it is made only when the cheap one looks wrong."""
         clients, minted = self._holds.clients, self._state.minted
         before = clients.reading()
+        forgotten = clients.forgotten  # a client that comes and goes in between is in neither reading
         in_hand = self._reserve.take_all() if exactly else self._reserve.at_most()
         after = clients.reading()
-        if before is None or after is None:
+        if before is None or after is None or clients.forgotten != forgotten:
             return recover.Count(0, {}, 0, {})
         return recover.Count(minted, before, in_hand, after)
 
     def work(self) -> Iterator[None]:
+        self._holds.follow_left_rows()
         if self._folder.foreign:
             return
         count = self._count(exactly=False)

@@ -64,9 +64,17 @@ def _fits(request: Request, pool: Snapshot) -> bool:
     return need(request, pool.limit) <= pool.spare and (pool.free_labels is None or labels <= pool.free_labels)
 
 
+def _waits_for_itself(request: Request, pool: Snapshot) -> bool:
+    return need(request, pool.limit) > max(1, pool.limit - request.pinned)
+
+
 def _next_in_line(pool: Snapshot) -> Request | None:
-    # A request that cannot be met before a resize, or while its own job runs, holds up nobody.
-    first = next((each for each in pool.waiters if 0 < need(each, pool.limit) <= pool.limit - each.parents), None)
+    # A request that cannot be met before a resize, or while its own owner has tokens, holds up nobody.
+    # It is still served when no other can be, since a thread's token may have been released meanwhile.
+    possible = (each for each in pool.waiters if 0 < need(each, pool.limit) <= pool.limit - each.parents)
+    first = next(possible, None)
+    if first and _waits_for_itself(first, pool):
+        first = next((each for each in possible if not _waits_for_itself(each, pool)), first)
     if first is None or need(first, pool.limit) == 1 or _fits(first, pool):
         return first
     # If it needs tokens that come back only after their owners have had more, those owners go ahead.

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import fcntl
 import os
+import posix  # gevent replaces these calls in `os` with ones that can miss a brief child
 import sys
 from _thread import get_ident
 
@@ -56,11 +57,11 @@ def spawn_shell(arguments: list[str], env: dict[str, str], fds: dict[int, int]) 
         actions += [(os.POSIX_SPAWN_CLOSE, fd) for fd in others if fd < os.sysconf("SC_OPEN_MAX")]
         argv, reset = ["sh", *arguments], (signals.SIGCHLD,)
         try:
-            return os.posix_spawn(
+            return posix.posix_spawn(
                 "/bin/sh", argv, env, file_actions=actions, setsigdef=reset, setsigmask=(), setsid=True
             )
         except NotImplementedError:  # conda's builds
-            return os.posix_spawn(
+            return posix.posix_spawn(
                 "/bin/sh", argv, env, file_actions=actions, setsigdef=reset, setsigmask=(), setpgroup=0
             )
     finally:
@@ -113,7 +114,7 @@ def start(folder: Folder, pipe: int) -> bool:
         for fd in fds.values():
             os.close(fd)
     try:
-        failed = os.waitpid(pid, 0)[1]
+        failed = posix.waitpid(pid, 0)[1]
     except ChildProcessError:  # the program ignores SIGCHLD
         failed = 0
     if os.WIFEXITED(failed) and os.WEXITSTATUS(failed):

@@ -127,16 +127,21 @@ class Tickets:
             if not self.room and self._stocked:
                 return
             name = self.new_name()
-            if self._folder.state.ended:  # a name with no ticket tells a shell to find out why
-                os.write(self._stock, name.encode())
-                continue
-            reader = self._folder.make_fifo(name)
-            try:  # before the name goes out, or its client would read an end of file
-                self._stocked[name] = ticket = Ticket(name, self._folder.open_fifo(name, os.O_WRONLY))
-            finally:
-                os.close(reader)
-            self._shrink(ticket)
+            try:
+                if not self._folder.state.ended:
+                    self._stock_ticket(name)
+            except OSError:  # a name with no ticket tells a shell to find out why
+                self._folder.remove(name)
             os.write(self._stock, name.encode())
+
+    def _stock_ticket(self, name: str) -> None:
+        """We open it before its name goes out, or its client would read an end of file."""
+        reader = self._folder.make_fifo(name)
+        try:
+            self._stocked[name] = Ticket(name, self._folder.open_fifo(name, os.O_WRONLY))
+        finally:
+            os.close(reader)
+        self._shrink(self._stocked[name])
 
     def dismiss(self, name: str) -> None:
         """Tell the client of an earlier keeper's ticket to ask again. It may still be opening it, so we linger."""

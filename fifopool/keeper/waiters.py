@@ -120,7 +120,17 @@ class Waiters:
             _remove(self.insiders, waiter)
 
     def borrowers(self) -> list[tuple[Waiter, int]]:
-        return [(line[0], idle) for hold, line in self.children.items() if (idle := hold.best_lender.idle)]
+        found = []
+        for hold, line in self.children.items():
+            if idle := hold.best_lender.idle:
+                first = line[0]
+                found.append((first, idle))
+                if first.weight != 1:  # it may need tokens that come back only after their owners have had more
+                    owners = [each for each in line[1:] if each.holding]
+                    pinned = sum({each.client: each.holding for each in owners}.values())
+                    if (first.weight or hold.row.weight) > hold.row.weight - pinned:
+                        found += [(each, idle) for each in owners]
+        return found
 
     def overdue(self, now: float) -> Iterator[Waiter]:
         while self._deadlines and self._deadlines[0][0] <= now:

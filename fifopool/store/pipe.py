@@ -71,10 +71,12 @@ def hand_over(fd: int, write: Callable[[], object]) -> bool:
 
     Whoever read again at once would take the token first, and the script would starve.
     """
-    if not hasattr(select, "epoll"):  # gevent takes it away
+    try:
+        probe = select.epoll()
+    except (AttributeError, OSError):  # gevent takes it away, or descriptors have run out
         write()
         return False
-    with select.epoll() as probe:
+    with probe:
         probe.register(fd, IN_TURN)  # at the end of the line, it fires only if nobody stands before it
         write()
         if probe.poll(0, 1):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import select
 import time
 
 TICK = 1 / os.sysconf("SC_CLK_TCK")  # the precision of a start time
@@ -126,5 +127,10 @@ def calling_script() -> int:
         process = Process(pid)
         relays = output.startswith("pipe:") and link(pid, "fd/1") == output
         if process.parent < 1 or not (relays or (process.forked and is_shell(pid))):
-            return pid
+            break
         pid = process.parent
+    reader = select.poll()
+    reader.register(1, 0)
+    if reader.poll(0):  # the script has been killed, and we have found whoever adopts orphans
+        raise BrokenPipeError
+    return pid

@@ -30,6 +30,10 @@ BRIDGED = 4  # the token is on a bridge, and `mark` names a ticket that lives as
 DETACHED = 16  # the job is a fork that releases for itself, so its client's life is of no account
 CLASSIC = 8  # those are a classic script
 
+# The values of `watched`. A client that finds either leaves the release to the keeper.
+WANTED = 1
+ADOPTED = 2  # it was set in time, so the client is sure to find it
+
 _LAYOUT = {
     "token": "B",
     "step": "B",
@@ -64,7 +68,7 @@ class Row:
     since = 0.0  # when this step began, by `procs.now`
     waited = 0.0
     noted = 0.0  # when `pid` was
-    watched = 0  # the keeper has lent this client's token or given it a slot, and must be the one to release it
+    watched = 0  # by the keeper, which lends this client's token or gives it a slot
     weight = 1
     priority = 0
     place = 0  # in the queue
@@ -81,6 +85,11 @@ class Row:
 
     at = -1  # in its file
     key = ""  # of the client whose file that is, if `read_all` found it
+
+    @property
+    def has_token(self) -> bool:
+        """Whether a client's row is certain to have its token still."""
+        return self.step != IDLE and (self.step != RELEASING or self.watched == ADOPTED)
 
     @property
     def is_clients_own(self) -> bool:
@@ -131,10 +140,11 @@ def read_bytes(fd: int, start: int = 0) -> bytes:
     return data[: len(data) - len(data) % SIZE]
 
 
-def read(fd: int, start: int = 0) -> list[Row]:
-    """The rows of a file that are in use."""
+def read(fd: int, start: int = 0, steps: tuple[int, ...] = ()) -> list[Row]:
+    """The rows of a file that are in use, or only those at one of these steps."""
     data = read_bytes(fd, start)
-    used = (at for at in range(0, len(data), SIZE) if data[at] == TOKEN[0] or data[at + 1])
+    heads = enumerate(zip(data[span("token").start :: SIZE], data[span("step").start :: SIZE], strict=True))
+    used = (n * SIZE for n, (token, step) in heads if (step in steps if steps else step or token == TOKEN[0]))
     return [Row.unpack(data[at : at + SIZE], start + at) for at in used]
 
 
@@ -156,6 +166,10 @@ def read_all(folder: Folder) -> list[Row]:
 
 def read_one(fd: int, at: int) -> Row:
     return Row.unpack(os.pread(fd, SIZE, at).ljust(SIZE, b"\0"), at)
+
+
+def set_watched(fd: int, row: Row, value: int) -> None:
+    os.pwrite(fd, Struct("q").pack(value), row.at + span("watched").start)
 
 
 def erase(fd: int, row: Row) -> None:

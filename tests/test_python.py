@@ -1,0 +1,172 @@
+"""Ordinary ways to use a `Pool`, and interrupts at the worst moments."""
+
+import asyncio
+import gc
+import multiprocessing
+import os
+import pickle
+import signal
+import sys
+import threading
+
+import pytest
+from harness import await_whole, eventually, succeed
+
+import fifopool
+
+
+def test_a_pool_for_each_request_leaks_nothing(world):
+    world.pool(4)
+    program = """
+        import resource; resource.setrlimit(resource.RLIMIT_NOFILE, (64, 64))
+        for _ in range(200):
+            with fifopool.Pool("p", 4).acquire() as token: assert token.slots
+    """
+    world.python(program)
+
+
+def test_a_token_that_was_never_entered_stays_held(world):
+    program = "import gc; fifopool.Pool('p', 1).acquire(); gc.collect(); print(fifopool.Pool('p').status().free)"
+    assert world.python(program).out == "0\n"
+
+
+def test_a_pool_is_not_a_semaphore(world):
+    with fifopool.Pool("p", 1) as pool, pytest.raises(fifopool.PoolError, match=r"already entered.*pool.acquire\(\)"):
+        pool.__enter__()
+    with pytest.raises(fifopool.PoolError, match=r"closed.*pool.acquire\(\)"):
+        pool.__enter__()
+
+
+def test_a_pool_shows_nothing_internal(world):
+    public = {name for name in dir(world.pool(1)) if not name.startswith("_")}
+    assert public == set("acquire acquire_async close fork from_fd limit limited name path resize run status".split())
+
+
+def free_in(pool):
+    return pool.status().free
+
+
+@pytest.mark.parametrize("name", ["p", None])
+def test_a_pickled_pool_is_the_same_pool(world, name):
+    pool = world.pool(3, name)
+    (world.folder / "pool").write_bytes(pickle.dumps(pool))
+    with pool.acquire():
+        program = "import pickle\nwith open('pool', 'rb') as file: print(pickle.load(file).status().free)"
+        assert world.python(program, env={"FIFOPOOL_DIR": "elsewhere"}).out == "2\n"
+        with fifopool.ProcessExecutor(pool, mp_context=multiprocessing.get_context("fork")) as executor:
+            assert executor.submit(free_in, pool).result() == 1
+
+
+def test_a_pickled_pool_that_has_ended_is_made_again(world):
+    with fifopool.Pool("p", 3) as pool:
+        saved = pickle.dumps(pool)
+    eventually(lambda: not world.keepers() and not os.listdir(world.pools))
+    with pickle.loads(saved) as again:
+        assert (again.name, again.limit) == ("p", 3)
+
+
+def test_limited_holds_a_token_for_each_call(world):
+    pool = world.pool(3)
+
+    @pool.limited
+    def plain(extra):
+        """Kept."""
+        return pool.status().free + extra
+
+    @pool.limited(weight=2)
+    async def coroutine():
+        await asyncio.sleep(0)
+        return pool.status().free
+
+    @pool.limited
+    def generator():
+        yield pool.status().free
+
+    assert (plain(extra=10), plain.__doc__, asyncio.run(coroutine()), list(generator())) == (12, "Kept.", 1, [2])
+    with pytest.raises(TypeError):
+        plain()
+    assert pool.status().free == 3
+    with pytest.raises(fifopool.PoolError, match="weight=2"):
+        pool.limited(2)
+
+
+@pytest.mark.parametrize("weight", [1, 2])
+def test_an_alarm_at_any_instant_of_a_hold_loses_no_entered_token(world, weight):
+    program = f"""
+        import gc, random
+        pool, pick, interrupts, dropped = fifopool.Pool("p", 4000), random.Random(1), 0, 0
+        def interrupt(*_):
+            if armed: raise KeyboardInterrupt
+        signal.signal(signal.SIGALRM, interrupt)
+        while interrupts < 1000:
+            armed = entered = False
+            try:
+                armed = True; signal.setitimer(signal.ITIMER_REAL, pick.uniform(1e-6, 2e-4))
+                while True:
+                    entered = False
+                    with pool.acquire({weight}): entered = True
+            except KeyboardInterrupt:
+                armed = False; interrupts += 1; dropped += not entered
+        gc.collect()
+        status = pool.status()
+        assert not status.waiters and len(status.holders) <= min(dropped, 500), (len(status.holders), dropped)
+        pool.acquire({weight}).release()
+    """
+    world.python(program)
+
+
+def test_an_interrupt_on_the_way_out_of_a_block_gives_the_token_back(world):
+    pool = world.pool(1)
+    pool.acquire().__enter__()
+    gc.collect()
+    assert pool.status().free == 1
+
+
+def test_holds_of_many_threads_have_different_ids(world):
+    pool, seen = world.pool(8), []
+
+    def work():
+        for _ in range(300):
+            with pool.acquire() as token:
+                seen.append(token.env["FIFOPOOL_HOLDS"])
+
+    threads = [threading.Thread(target=work) for _ in range(8)]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    assert len(set(seen)) == 2400
+
+
+def test_closing_after_an_interrupted_cell_is_no_new_interrupt(world):
+    pool = fifopool.Pool("p", 1)
+    pool.fork(signal.default_int_handler, signal.SIGINT, None)
+    with pytest.raises(fifopool.WorkerDied, match="interrupted"):
+        pool.close()
+
+
+@pytest.mark.skipif(sys.version_info >= (3, 15), reason="gevent has no build for it")
+def test_under_gevent_a_waiter_lets_other_greenlets_run(world):
+    program = """
+        from gevent import monkey; monkey.patch_all()
+        import gevent
+        pool, order = fifopool.Pool("p", 1), []
+        def work(name):
+            with pool.acquire(): order.append(name); gevent.sleep(0.01); order.append(name)
+        gevent.joinall([gevent.spawn(work, name) for name in "abc"], raise_error=True)
+        print(order[::2] == order[1::2], sorted(set(order)))
+    """
+    assert world.python(program).out == "True ['a', 'b', 'c']\n"
+
+
+def test_forks_outlive_a_closed_parent_and_give_their_tokens_back(world):
+    pool = world.pool(2)
+    program = "pool = fifopool.Pool('p'); [pool.fork(os.system, f'job a{n}') for n in range(2)]; os._exit(0)"
+    succeed(world.start(*world.program(program)))
+    running = world.await_running(2)
+    assert pool.status().free == 0
+    for holder in pool.status().holders[:1]:
+        os.kill(holder.pid, signal.SIGKILL)
+    assert len(running) == 2 and pool.status().free == 0
+    world.open()
+    await_whole(pool)
