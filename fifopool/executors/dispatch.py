@@ -17,10 +17,12 @@ from typing import Any
 
 from ..client.client import Client
 from ..client.nesting import thread_jobs
+from ..client.request import Wish
 from ..client.token import TURN_SECONDS, JobToken
 from ..errors import BadValue, Cancelled
 from ..jobs.child import PATIENCE_SECONDS, is_shortage
 from .backlog import Backlog
+from .placeholder import Placeholder
 from .tasks import Ending, Lane, Parent, Task, TaskQueue, Weight, deliver
 
 _ANY_NUMBER = 1 << 16
@@ -61,6 +63,7 @@ class Dispatcher:
         self._cap = cap or _ANY_NUMBER
         self._room = self._cap  # lowered when descriptors or processes run out
         self._short_since = 0.0
+        self._placeholder = Placeholder(client, backlog)
 
     def tend(self) -> bool:
         """Follow the limit and the flags. Says whether all work is over."""
@@ -74,6 +77,7 @@ class Dispatcher:
             if not self._client.closed:
                 limit = self._client.limit
                 self._limit = _ANY_NUMBER if limit is None else max(1, limit)
+            self._show_backlog()
             self._review()
             waiting = backlog.head()
             while closed and not waiting and backlog.sleepers:
@@ -87,6 +91,13 @@ class Dispatcher:
             if (thread := self._ending.pop()) is not current_thread():
                 thread.join()
         return backlog.over
+
+    def _show_backlog(self) -> None:
+        main = self.backlog.main
+        if main.wanted or main.lanes < self._limit or not main.head() or self.paused or self._client.closed:
+            self._placeholder.withdraw()
+        else:
+            self._placeholder.stand(Wish(self._lender(None), 1, self._priority))
 
     def _lender(self, parent: Parent | None) -> Any:
         """Whose token to borrow: the parent's, the maker's, or that of the job which this whole process is."""
@@ -196,6 +207,7 @@ class Dispatcher:
                     tasks, lane.bundle = lane.bundle, []
                     self._fail(tasks + self.backlog.drop(), error)
             with self.backlog.lock:
+                self._placeholder.withdraw()
                 queue.lanes -= 1
                 self._idle += 1
         self.backlog.bell.put(None)
@@ -218,6 +230,8 @@ class Dispatcher:
         finally:
             thread_jobs.pop(get_ident(), None)
             if token:
+                with backlog.lock:
+                    self._placeholder.withdraw()
                 killed, lane.killed = lane.killed, False
                 token.abandon() if killed else token.release()
 
