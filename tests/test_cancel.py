@@ -119,3 +119,13 @@ def test_a_job_cannot_wait_for_its_own_pool_to_drain(world):
     pool = world.pool(1)
     assert "inside" in world.refuses("run", "-p", "p", "fifopool", "resize", "p", 0, "--wait")
     assert pool.limit == 1
+
+
+def test_cancel_turns_away_the_backlog_of_an_executor_that_has_every_token(world):
+    pool = world.pool(1)
+    launcher = world.jobs("process", "j", count=3, stderr=subprocess.PIPE)
+    world.await_running(1)
+    await_waiters(pool)
+    world.cli("cancel", "p", launcher.pid)
+    world.open()
+    assert b"was cancelled" in launcher.communicate(timeout=60)[1] and world.starts() == ["j0"]

@@ -24,6 +24,7 @@ COMPLETIONS = {
     "fifopool run -p gpus cat --prio": "fifopool run -p gpus cat --prio",
     "fifopool map -a inp": "fifopool map -a input.sh",
     "fifopool resize gpus inp": "fifopool resize gpus inp",
+    "fifopool resize gpus 0 --wa": "fifopool resize gpus 0 --wait",
     "fifopool completion z": "fifopool completion zsh",
 }
 SETUPS = {

@@ -2,10 +2,11 @@
 
 import json
 import os
+import sys
 from itertools import pairwise
 
 import pytest
-from harness import MANAGED, after_a_recount, await_waiters, client, eventually, kill, succeed
+from harness import MANAGED, ROOT, after_a_recount, await_waiters, client, eventually, kill, succeed
 
 import fifopool
 from fifopool.store import host
@@ -174,6 +175,23 @@ def test_the_rate_holds_across_commands_and_keepers(world):
 def test_a_private_pool_does_not_wait_out_its_rate(world):
     world.cli("map", "--rate", "1/h", "true", input="x\n")
     eventually(lambda: not world.processes())
+
+
+def test_the_polite_scan_is_never_refused(world):
+    scan = world.run(sys.executable, "-W", "error", ROOT / "examples/polite_scan.py")
+    assert scan.out.startswith("36 pages and 0 answers of 429 in ") and float(scan.out.split()[-2]) >= 2.3
+
+
+def test_the_polite_scans_server_does_refuse(world):
+    world.python(f"""
+        import runpy, threading
+        example = runpy.run_path({str(ROOT / "examples/polite_scan.py")!r})
+        example["last_second"].extend([float("inf")] * example["SERVER_ALLOWS"])
+        with example["HTTPServer"](("127.0.0.1", 0), example["Handler"]) as server:
+            threading.Thread(target=server.handle_request).start()
+            example["fetch"](server.server_port, 0)
+        assert example["answers"] == {{429: 1}}
+    """)
 
 
 def test_no_job_starts_without_memory_but_a_loan_does(world):

@@ -81,7 +81,7 @@ if [[ $funcstack[1] == _fifopool ]]; then _fifopool "$@"; else compdef _fifopool
 
 _ZSH_ARGUMENTS = {
     "command": "'(-)1:command:{[[ $PREFIX == */* ]] && _files || _command_names -e}' '*::arguments:_files'",
-    "pool": "'1:pool:_fifopool_pools' '*:value: '",
+    "pool": "'1:pool:_fifopool_pools'",
     "shell": "'1:shell:(bash zsh)'",
     "none": "",
 }

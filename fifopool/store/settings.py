@@ -143,7 +143,8 @@ class Settings:
         except FileNotFoundError:
             return None
         if title.startswith(_TITLE) and title != f"{_TITLE}{FORMAT}":
-            raise PoolError(f"cannot use {path}: it has format {ascii(title[len(_TITLE) :][:9])[1:-1]}, and we read {FORMAT}")
+            found = "".join(filter(str.isprintable, title.removeprefix(_TITLE)[:9]))
+            raise PoolError(f"cannot use {path}: it has format {found}, and we read {FORMAT}")
         try:
             values = dict(line.split("=", 1) for line in lines if line)
             present, first = (
