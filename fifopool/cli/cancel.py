@@ -8,13 +8,14 @@ from __future__ import annotations
 
 import contextlib
 import os
+import time
 
 from ..client import control
 from ..client.connection import Connection
 from ..client.picture import Picture
 from ..client.status import user_name
 from ..errors import BadValue, PoolError
-from ..jobs.family import Family
+from ..jobs.family import GRACE_SECONDS, Family
 from ..store import procs, rows, traces
 from ..store.rows import Row
 from .options import Command, integer
@@ -61,9 +62,11 @@ examples:
             if row.step == rows.WAITING:
                 connection.send("cancel", row.id)
         connection.call("sync")
-        for row in chosen:
-            if row.step != rows.WAITING:
-                self._stop(row, picture, connection)
+        # All are found before any is stopped, as one process may have several holds.
+        families = [self._mark(row, picture, connection) for row in chosen if row.step != rows.WAITING]
+        for family in filter(None, families):
+            family.kill_at = time.monotonic() + GRACE_SECONDS
+            family.end()
         connection.call("sync", "sweep=1")
         return 0
 
@@ -81,17 +84,18 @@ examples:
         return own
 
     @staticmethod
-    def _stop(row: Row, picture: Picture, connection: Connection) -> None:
+    def _mark(row: Row, picture: Picture, connection: Connection) -> Family | None:
+        """Tell the job's launcher not to try again, and return the processes to stop."""
         family = _family(row, picture, connection)
         traces.finish(traces.search([family.trace]))
         if not (family.members or family.trace.found):
             if row in picture.survivors and row.namespace == connection.namespace:
-                return  # it has ended by itself
+                return None  # it has ended by itself
             raise PoolError(f"cannot cancel {picture.pid(row)}: no process that we can see shows that job")
         if row.id:
             with contextlib.suppress(FileExistsError):
                 os.close(connection.folder.make_file(row.id + rows.CANCELLED))
-        family.end()
+        return family
 
 
 COMMANDS = {"cancel": CancelCommand}

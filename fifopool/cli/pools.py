@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 
-from ..client import control, groups
+from ..client import control, groups, nesting
 from ..errors import BadValue, NoSuchPool
 from ..store import procs, rows, scripts
 from ..store.places import Place
@@ -51,6 +51,9 @@ examples:
         except ValueError as why:
             raise BadValue(f"bad limit {self.words[1]!r}: {why}") from None
         connection = control.connect(self.words[0])
+        around = nesting.lender(connection.folder.id, None).holds
+        if self.wait and any(row.id in around and row.weight > new for row in rows.read_all(connection.folder)):
+            raise BadValue(f"cannot wait for {connection.folder.label} to drain: this runs inside one of its jobs")
         control.resize(connection, new)
         while self.wait and connection.state.minted + connection.state.carried > new:
             if connection.state.limit > new:
