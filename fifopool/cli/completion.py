@@ -10,7 +10,7 @@ from .terminal import say
 
 _BASH = """\
 _fifopool() {
-    local word=${COMP_WORDS[COMP_CWORD]} options valued kind at count=0 wanted= choices=
+    local word=${COMP_WORDS[COMP_CWORD]} options valued kind at count=0 wanted='' choices=''
     COMPREPLY=()
     case $((COMP_CWORD > 1)):${COMP_WORDS[1]} in
     0:*) options='--help --version' kind=subcommand ;;
@@ -39,7 +39,7 @@ _fifopool() {
         if [[ $word == -* && $options ]]; then
             kind=option
         elif [[ $kind == command ]]; then
-            [[ $count == 0 && $word != */* ]] || kind=file
+            [[ $count == 0 && $word != */* ]] || kind='file'
         elif ((count)); then
             kind=none
         fi
