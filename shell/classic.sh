@@ -41,9 +41,11 @@ while IFS= read -r line || [[ $line ]]; do
     fi
     [[ $line == *[![:space:]]* ]] || continue
     token=
-    until [[ $token == $'\n' ]]; do
-        IFS= read -u 9 -r -N1 token || fail 'cannot read a token'
-        [[ $token != '!' ]] || fail 'cannot go on: the pool was removed'
+    until [[ $token == *$'\n' ]]; do
+        IFS= read -u 9 -r -N1 byte || fail 'cannot read a token'
+        token+=$byte
+        # A removed pool sends a stream of these, with no newline.
+        [[ $token != *'!!!!!!!!' ]] || fail 'cannot go on: the pool was removed'
     done
     {
         trap - INT # a background job would ignore Ctrl-C

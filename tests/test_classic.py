@@ -6,7 +6,7 @@ import subprocess
 import time
 
 import pytest
-from harness import after_a_recount, alive, await_waiters, await_whole, eventually, kill, proc, succeed
+from harness import ROOT, after_a_recount, alive, await_waiters, await_whole, eventually, kill, proc, succeed
 from server import FIRST, as_user
 
 from fifopool.jobs import bridge
@@ -267,3 +267,14 @@ def test_the_same_user_in_another_primary_group(server):
     succeed(script)
     assert (server.peak(), len(server.starts())) == (3, 6)
     server.run(*usual, "fifopool", "run", "-p", "p", "--weight", "3", "true")
+
+
+def test_the_manuals_script_keeps_to_the_limit_under_dash(world, tool):
+    text = (ROOT / "docs/classic.md").read_text().split("```sh\n")[1].split("```")[0]
+    pool = world.pool(2, "db")
+    script = world.start(tool("dash"), "-c", text.replace("sleep 2", 'job "$table"'), stdout=subprocess.DEVNULL)
+    world.await_running(2)
+    assert after_a_recount(pool).free == 0
+    world.open()
+    succeed(script)
+    assert (world.peak(), len(world.starts())) == (2, 3)

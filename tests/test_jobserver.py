@@ -123,12 +123,9 @@ def make(request, tool):
     return tool("make", f"GNU Make {request.param}")
 
 
-def write_files(world, via=""):
+def write_makefile(world, via=""):
     targets = " ".join(NAMES)
     (world.folder / "Makefile").write_text(f"all: {targets}\n{targets}:\n\t@{via} job $@\n")
-    (world.folder / "build.ninja").write_text(
-        "rule job\n  command = exec job $out\n" + "".join(f"build {name}: job\n" for name in NAMES)
-    )
 
 
 def assert_builds_at_the_limit(world, *command, env=None):
@@ -143,25 +140,35 @@ def assert_builds_at_the_limit(world, *command, env=None):
 
 @pytest.mark.parametrize("via", ["fifopool run --", "fifopool run --slot-var SLOTS --"])
 def test_recipes_that_use_the_pool_borrow_the_builds_tokens(world, make, via):
-    write_files(world, via)
+    write_makefile(world, via)
     assert_builds_at_the_limit(world, make)
 
 
 @pytest.mark.parametrize("env", [{"MAKEFLAGS": "-j 8"}, {"MAKEFLAGS": "-kj8"}, {"GNUMAKEFLAGS": "-j8"}], ids=str)
 def test_a_number_of_jobs_in_the_environment_is_overruled(world, make, env):
-    write_files(world)
+    write_makefile(world)
     assert_builds_at_the_limit(world, make, env=env)
 
 
 @pytest.mark.parametrize("first_line", ["", "MAKEOVERRIDES="])
 def test_make_calls_ninja(world, make, tool, first_line):
-    write_files(world)
     (world.folder / "Makefile").write_text(f"{first_line}\nall:\n\t@{tool('ninja', '1.13.')}\n")
-    assert_builds_at_the_limit(world, make, "X=1")
+    steps = "".join(f"build {name}: job || first\n" for name in NAMES)
+    (world.folder / "build.ninja").write_text(f"rule job\n  command = exec job $out\nbuild first: job\n{steps}")
+    pool = world.pool(3)
+    process = world.start("fifopool", "run", "-p", "p", "--jobserver", "--", make, "X=1")
+    world.await_running(1)
+    eventually(lambda: pool.status().free == 0)  # ninja looks for these tokens when its first job ends
+    world.open("first")
+    world.await_running(3)
+    after_a_recount(pool)
+    world.open()
+    succeed(process)
+    assert (world.peak(), len(world.starts())) == (3, 7)
 
 
 def test_a_cargo_build_script_hands_its_flags_to_make(world, make, tool):
-    write_files(world)
+    write_makefile(world)
     (world.folder / "Cargo.toml").write_text(
         "[package]\nname = 'a'\nversion = '0.1.0'\nedition = '2021'\n[lib]\npath = 'lib.rs'\n[workspace]\n"
     )
@@ -189,6 +196,7 @@ def test_a_long_ninja_step_outlasts_a_page_of_offers(world, tool):
         with contextlib.suppress(BlockingIOError):
             return os.write(fd, b"+")
 
+    world.cli("path", "p")  # a classic script may now be waiting unseen, so the relay keeps passing tokens on
     fcntl.fcntl(fd, fcntl.F_SETPIPE_SZ, 1)
     for _ in range(3 * os.sysconf("SC_PAGESIZE")):
         eventually(read_token)

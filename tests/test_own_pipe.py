@@ -4,7 +4,7 @@ import os
 import select
 
 import pytest
-from harness import MANAGED, alive, client, eventually, kill, succeed
+from harness import MANAGED, ROOT, alive, client, eventually, kill, succeed
 
 import fifopool
 
@@ -124,3 +124,8 @@ def test_bare_tokens_among_words_are_all_used(world, own):
     with fifopool.Pool("./own") as pool, pool.acquire(), pool.acquire(timeout=30), pool.acquire(timeout=30):
         assert pool.status().free == 0
     assert take_all(own) == ["", "", "token"]
+
+
+def test_the_shipped_script_takes_words_for_tokens(world, own):
+    fill(own, ["done!"])
+    assert world.run("bash", ROOT / "shell/classic.sh", "own", "echo", input="a\nb\n").out == "a\nb\n"

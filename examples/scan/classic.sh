@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# The scan as a classic `read -u 9` script:   classic.sh LIMIT < urls.txt
+# The scan as a classic token-pipe script:   classic.sh LIMIT < urls.txt
 # shellcheck source=examples/scan/check.sh
 source "$(dirname "$0")/check.sh"
 
@@ -8,7 +8,7 @@ exec 9<>"$(fifopool path -j "${1:-20}" scan)" || exit
 
 while IFS=$' \t\r' read -r url || [[ $url ]]; do
     [[ $url ]] || continue
-    read -r -u 9
+    read -r _ <&9 || exit
     {
         check "${url#$'\xef\xbb\xbf'}"
         echo >&9

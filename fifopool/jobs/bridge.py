@@ -154,12 +154,16 @@ class Bridge:
         return True
 
     def _park(self) -> None:
-        """Parked tokens pass through the pool one by one, for as long as a waiter there takes them."""
+        """Parked tokens pass through the pool one by one, for as long as a waiter there takes them.
+
+        A user that looks just then misses one, so they stay put while it is certain that nobody waits.
+        """
         self._withdraw()
-        while self.holds and self.reclaim(self._fd, 1) and not self._put_free_token():
-            pass
+        state = self._client.check().state
+        if state.scripts or not state.gate:
+            while self.holds and self.reclaim(self._fd, 1) and not self._put_free_token():
+                pass
         self.fill()
-        self._rest_until = time.monotonic() + _PARK_SECONDS
 
     def fill(self) -> None:
         """Put in the bridge all that can be had without waiting."""
@@ -167,6 +171,7 @@ class Bridge:
             self._put()
         while pipe.count(self._fd) < _MOST_PARKED and self._put_free_token():
             pass
+        self._rest_until = time.monotonic() + _PARK_SECONDS
 
     def reclaim(self, fd: int, most: int = 1 << 16) -> int:
         """Release the tokens that lie in this pipe, and say how many there were."""
