@@ -43,6 +43,8 @@ HOLDERS = {
 
 
 def assert_keeps_the_token(world, pool, orphan):
+    # A killed program counts as alive until its last thread has gone.
+    eventually(lambda: all(holder.survivors for holder in pool.status().holders))
     status = after_a_recount(pool)
     assert alive(orphan) and status.free == 0
     assert [[each.pid for each in holder.survivors] for holder in status.holders] == [[orphan]]
