@@ -111,8 +111,13 @@ _fifopool_may_retry() {
         _fifopool_answer=${_fifopool_answer#* } _fifopool_answer=${_fifopool_answer%.}
         _fifopool_error "${_fifopool_answer//[![:print:]]/?}"
         ;;
-    *) _fifopool_in_time && { ! builtin read -t0 -u "$_fifopool_presence" || _fifopool_check; } ;;
+    *) _fifopool_in_time && { _fifopool_keeper_seems_well || _fifopool_check; } ;;
     esac
+}
+
+# The standby may be about to follow a keeper that has died. In a group's pool the next ticket would then never open.
+_fifopool_keeper_seems_well() {
+    [[ $_fifopool_answer || ! $_fifopool_no_writer ]] && ! builtin read -t0 -u "$_fifopool_presence"
 }
 
 # Before asking again: a new request gets only the time that is left.
