@@ -61,7 +61,7 @@ def _change(connection: Connection, edit: Callable[[Settings], None]) -> None:
             folders.check_capacity(connection.pipe, settings.present.limit or 0)
             if folder.name and (settings.created or settings.present.limit == 0):
                 place.save_settings(settings)
-            elif saved:
+            elif saved and not saved.created:  # a pause has ended
                 _forget(place)
             settings.apply(folder)
     except OSError as error:

@@ -103,6 +103,7 @@ def _undo(connection: Connection, parent: Directory) -> None:
 def restore(place: Place, folder: Folder) -> None:
     """A crash of the host can leave `state` out of date, as only the saved settings are forced to the disk."""
     if settings := place.read_settings():
+        folder.state.first_limit = settings.first.limit or 0
         settings.apply(folder)
     elif place.saved == place.path:  # a home folder may merely be out of this process's reach
         folder.state.created = 0

@@ -35,11 +35,13 @@ def _is_deserted(folder: Folder) -> bool:
     return not (linux.is_locked(folder.state_fd) or folder.has_reader(folders.PIPE))
 
 
-def _revive(place: Place, parent: Directory, folder: Folder, deadline: float) -> None:
-    for link in scripts.links(folder):  # of another boot or container, whose end nobody here can see
-        if link.view != procs.view():
+def _repair(place: Place, parent: Directory, folder: Folder, deadline: float) -> None:
+    """Bring up to date a pool that a reboot has left, or that was made by someone who could not see its settings."""
+    deserted = _is_deserted(folder)
+    for link in scripts.links(folder) if deserted else ():
+        if link.view != procs.view():  # of another boot or container, whose end nobody here can see
             link.remove(folder)
-    if not place.is_private:
+    if not place.is_private and (deserted or (not folder.lasts and place.read_settings())):
         with parent.locked(deadline):
             making.restore(place, folder)
 
@@ -113,8 +115,7 @@ def _join_once(place: Place, terms: Terms, deadline: float, own_pipe: int, only:
             if only not in (None, folder.id):
                 folder.close()
                 return None
-            if _is_deserted(folder):
-                _revive(place, parent, folder, deadline)
+            _repair(place, parent, folder, deadline)
         except BaseException:
             folder.close()
             raise
