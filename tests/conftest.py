@@ -7,6 +7,7 @@ import threading
 
 import pytest
 from harness import World, await_whole, eventually
+from machine import Machine
 from server import CONTAINER, Server, install, public_python
 
 import fifopool
@@ -96,3 +97,8 @@ def server(installed):
     made = Server(installed)
     yield made
     made.end()
+
+
+@pytest.fixture
+def machine(server):
+    return Machine(server)
