@@ -74,13 +74,14 @@ def test_python_examples(world):
 
 
 def test_gpus(world):
-    lines = [line.split() for line in world.run(EXAMPLES / "gpus.sh").out.splitlines()]
+    done = world.run(EXAMPLES / "gpus.sh", env={"TMPDIR": str(world.folder)})
+    lines = [line.split() for line in done.out.splitlines()]
     busy = set()
     for what, *_, gpus in lines:
         gpus = set(gpus.split(","))
-        assert gpus <= set("0123") and (what == "end" or not gpus & busy)
+        assert gpus <= set("235") and (what == "end" or not gpus & busy)
         busy ^= gpus
-    assert len(lines) == 18
+    assert len(lines) == 18 and not list(world.folder.glob("tmp.*"))
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
