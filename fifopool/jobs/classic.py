@@ -109,6 +109,7 @@ class _Relay:
 
     def _run(self, parent: int) -> bool:
         """True when the script is gone, and False when our parent is."""
+        os.setpgid(0, 0)  # so that no one kill of a group takes us both
         wish = Wish(self._client.lender())
         wish.command = procs.command(self._link.pid)
         Bridge.tie(wish, self._mark, self._link.pid, rows.CLASSIC)
