@@ -27,7 +27,8 @@ _JOIN = 'pipe=$(fifopool path p) || exit; exec 9<>"$pipe"; '
 _CLASSIC = {
     "words": _JOIN
     + 'rm -f "$pipe"; for i in {1..8}; do read -u 9 || exit; { "$@"; echo "token $i" >&9; } & done; wait',
-    "reopening": 'p=$(fifopool path p) || exit; for i in {1..8}; do read <"$p" || exit; { "$@"; echo >"$p"; } & done; wait',
+    "reopening": "p=$(fifopool path p) || exit; "
+    'for i in {1..8}; do read <"$p" || exit; { "$@"; echo >"$p"; } & done; wait',
     "forgetful": _JOIN + 'for i in {1..4}; do read -u 9 || exit; { "$@"; ((i == 2)) || echo >&9; } & done; wait',
 }
 _VIA_SUBPROCESS = "import subprocess, sys; subprocess.run(sys.argv[1:])"

@@ -202,3 +202,9 @@ def test_a_skipped_failure_that_nobody_saw_fails_the_block(world):
 def test_a_log_that_cannot_work_is_refused(world, commands, options):
     with pytest.raises(fifopool.PoolError, match=r"log|resume"):
         list(world.pool(1).run(commands, **options))
+
+
+def test_a_daemon_that_keeps_a_jobs_output_open_holds_up_nothing(world):
+    with fifopool.Pool(limit=20) as pool:
+        jobs = list(pool.run(["echo hi; job daemon &"] * 40, capture=True))
+    assert [job.stdout for job in jobs] == [b"hi\n"] * 40

@@ -17,19 +17,29 @@ GUARDS = {
     ],
     "a loan races a release": [("keeper/holds.py", "        row = rows.read_one(client.file, row.at)\n", "")],
     "a take races a waiter": [("client/holds.py", "return bool(holds.gate[0])", "return True")],
-    "a higher priority asks and then releases": [("keeper/queue.py", "                read_requests()", " " * 16 + "pass")],
+    "a higher priority asks and then releases": [
+        ("keeper/queue.py", "                read_requests()", " " * 16 + "pass")
+    ],
     "a pause races the gate": [("keeper/queue.py", "state.gate, self.wake_at = 0, now", "pass")],
-    "an exit is never taken for a kill": [("keeper/holds.py", "if hold.row.step == rows.EXITED:\n            self.end", "if False:\n            self.end")],
+    "an exit is never taken for a kill": [
+        ("keeper/holds.py", "if hold.row.step == rows.EXITED:\n            self.end", "if False:\n            self.end")
+    ],
     "a descriptor is used again": [],
     "a grant is read while it is taken back": [
-        ("keeper/queue.py", "elif self._tickets.take_back(hold.ticket):", "elif self._tickets.take_back(hold.ticket) or 1:")
+        (
+            "keeper/queue.py",
+            "elif self._tickets.take_back(hold.ticket):",
+            "elif self._tickets.take_back(hold.ticket) or 1:",
+        )
     ],
     "a client joins while the pool retires": [("keeper/upkeep.py", "state.stage = RETIRING", "pass")],
     "a recount races a client": [("keeper/recover.py", "!= (step, stamp) or", "!= before.get(key) or")],
     "a recount comes at each step of a client": [("keeper/recover.py", " or step == RELEASING:", ":")],
     "a script comes during a recount": [("keeper/recount.py", "0 if self.links else missing", "missing")],
     "a client is killed": [("keeper/holds.py", "if not row.has_token and", "if False and")],
-    "a grant is unread when the keeper dies": [("keeper/holds.py", "elif self._tickets.take_back(ticket):", "elif False:")],
+    "a grant is unread when the keeper dies": [
+        ("keeper/holds.py", "elif self._tickets.take_back(ticket):", "elif False:")
+    ],
     "a job closes its ticket and then sends its pid": [("keeper/recovery.py", "self._read_requests()  #", "pass  #")],
     "a daemon has the ticket of an earlier job": [("client/holds.py", "not folder.has_reader(name)", "True")],
     "a shell opens its ticket after the keeper has died": [("keeper/main.py", "self._tickets.dismiss(name)", "pass")],
@@ -37,13 +47,19 @@ GUARDS = {
     "the keeper is killed": [
         ("keeper/holds.py", "ticket.write(messages.AGAIN)", "pass"),
         ("keeper/tickets.py", 'len(bytes(self._memory).rstrip(b"\\0"))', "0"),
-        ("keeper/reserve.py", "self._change(-tokens)\n        pipe.put(self.fd, pipe.TOKEN * tokens)",
-         "pipe.put(self.fd, pipe.TOKEN * tokens)\n        self._change(-tokens)"),
-        ("keeper/holds.py", "            rows.erase(hold.client.file, row)",
-         "            self._reserve.receive()\n            rows.erase(hold.client.file, row)\n            self._reserve._change(-1)"),
+        (
+            "keeper/reserve.py",
+            "self._change(-tokens)\n        pipe.put(self.fd, pipe.TOKEN * tokens)",
+            "pipe.put(self.fd, pipe.TOKEN * tokens)\n        self._change(-tokens)",
+        ),
+        (
+            "keeper/holds.py",
+            "            rows.erase(hold.client.file, row)",
+            "            self._reserve.receive(); rows.erase(hold.client.file, row); self._reserve._change(-1)",
+        ),
         ("keeper/holds.py", "hold.row.step = rows.EXITED\n            self.save(hold)", "pass"),
     ],
-}  # fmt: skip
+}
 
 
 def test_every_scenario_is_listed(world):

@@ -66,7 +66,8 @@ def test_a_process_with_a_dead_jobs_pid_keeps_no_token(world):
     script = """
         fifopool create -j1 p; fifopool run -p p job a & launcher=$!
         until [[ -s log ]]; do sleep 0.01; done; read -r _ _ job _ <log
-        keepers=$(pgrep -f 'fifopool.*(keeper|standby)' | grep -vx 1); kill -STOP $keepers; kill -9 $keepers $launcher $job
+        keepers=$(pgrep -f 'fifopool.*(keeper|standby)' | grep -vx 1)
+        kill -STOP $keepers; kill -9 $keepers $launcher $job
         while kill -0 $job; do sleep 0.01; done 2>/dev/null; sleep 0.05
         echo $((job - 1)) >/proc/sys/kernel/ns_last_pid; sleep 600 & [[ $! == "$job" ]] || exit 9
         fifopool run -p p true
@@ -206,3 +207,17 @@ def test_garbage_in_requests_harms_nobody(world):
         assert len(pool.status().waiters) == 1 and alive(keeper) and parent(keeper)
     world.open()
     succeed(waiter)
+
+
+def test_a_release_is_heard_even_if_requests_is_full(world):
+    pool = world.pool(2)
+    token = pool.acquire(2)
+    kill(keeper := service(world)[1], signal.SIGSTOP)
+    requests = os.open(f"{pool._client.connection.folder.path}/requests", os.O_WRONLY | os.O_NONBLOCK)
+    with pytest.raises(BlockingIOError):
+        while True:
+            os.write(requests, b"\n" * 64)
+    os.close(requests)
+    token.release()
+    kill(keeper, signal.SIGCONT)
+    await_whole(pool)

@@ -10,7 +10,7 @@ import sys
 import threading
 
 import pytest
-from harness import await_whole, eventually, succeed
+from harness import after_a_recount, await_whole, eventually, succeed
 
 import fifopool
 
@@ -170,3 +170,80 @@ def test_forks_outlive_a_closed_parent_and_give_their_tokens_back(world):
     assert len(running) == 2 and pool.status().free == 0
     world.open()
     await_whole(pool)
+
+
+def test_the_threads_of_a_forked_child_share_one_client(world):
+    program = """
+        import threading
+        pool, barrier = fifopool.Pool("p", 4), threading.Barrier(4)
+        def work(slots):
+            barrier.wait()
+            with pool.acquire() as token: slots += token.slots; barrier.wait()
+        for _ in range(10):
+            if not os.fork():
+                slots = []
+                threads = [threading.Thread(target=work, args=[slots]) for _ in range(4)]
+                [each.start() for each in threads]; [each.join() for each in threads]
+                os._exit(sorted(slots) != [0, 1, 2, 3])
+            assert not os.wait()[1]
+    """
+    world.python(program)
+
+
+def test_a_fork_inside_an_async_hold_keeps_the_token_of_its_killed_parent(world):
+    pool = world.pool(1)
+    program = """
+        import asyncio
+        async def main():
+            async with fifopool.Pool("p").acquire_async():
+                if os.fork(): os.kill(os.getpid(), 9)
+                while not os.path.exists("gates/all"): time.sleep(0.01)
+                os._exit(0)
+        asyncio.run(main())
+    """
+    assert world.start(*world.program(program)).wait() == -9
+    assert after_a_recount(pool).free == 0
+
+
+def test_a_worker_may_close_the_pool(world):
+    pool = world.pool(2)
+
+    def work():
+        with pool, pool.acquire():
+            pass
+        work.files = [open("mine", "ab") for _ in range(12)]
+        return "done"
+
+    assert pool.fork(work).result() == "done" and not os.path.getsize("mine")
+
+
+def test_no_token_is_lost_when_descriptors_run_out(world):
+    program = """
+        import contextlib, resource
+        resource.setrlimit(resource.RLIMIT_NOFILE, (64, 4096))
+        def starved(call):
+            fds = []
+            with contextlib.suppress(OSError):
+                while True: fds.append(os.open("/dev/null", 0))
+            with contextlib.suppress(OSError, fifopool.PoolError): call()
+            for fd in fds: os.close(fd)
+        pool = fifopool.Pool("p", 1); pool.fork(int).result(); pool.path
+        starved(lambda: pool.fork(int))
+        starved(pool.acquire().release)
+        pool.acquire().release()
+    """
+    world.python(program)
+
+
+def test_ctrl_c_while_a_result_is_read_leaves_the_pool_usable(world):
+    program = """
+        once = [1]
+        def load():
+            if once: once.pop(); raise KeyboardInterrupt
+        class Result:
+            def __reduce__(self): return load, ()
+        with fifopool.Pool(limit=1) as pool:
+            try: pool.fork(Result).result()
+            except KeyboardInterrupt: print("interrupted")
+    """
+    assert world.python(program).out == "interrupted\n"

@@ -227,5 +227,26 @@ def test_a_clients_threads_share_one_place_in_each_round(world):
 
 @pytest.mark.parametrize("bad", [{"priority": 1.5}, {"priority": 10**10}, {"weight": "most"}, {"weight": 0}])
 def test_bad_requests_are_refused(world, bad):
-    with pytest.raises(fifopool.PoolError, match="bad (priority|weight)"):
+    with pytest.raises(fifopool.PoolError, match=r"bad (priority|weight)"):
         world.pool(1).acquire(**bad)
+
+
+def test_a_borrower_passes_a_heavy_sibling_that_needs_its_loan(world):
+    program = """
+        import threading
+        pool = fifopool.Pool()
+        with pool.acquire():
+            (heavy := threading.Thread(target=lambda: pool.acquire(2).release())).start()
+            while not pool.status().waiters: pass
+            pool.acquire().release()
+        heavy.join()
+    """
+    world.cli("run", "-p", "p", "-j2", "--weight", "2", *world.program(program))
+
+
+def test_a_shell_that_waits_for_its_own_token_holds_up_nobody(world):
+    pool = world.pool(4)
+    shell = world.start(*world.script("fifopool_open p; fifopool_acquire; fifopool_run --weight all true"))
+    await_waiters(pool)
+    world.cli("run", "-p", "p", "true")
+    kill(-shell.pid)
