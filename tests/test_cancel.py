@@ -5,11 +5,9 @@ import subprocess
 
 import pytest
 from harness import MANAGED, alive, await_waiters, await_whole, eventually, kill, succeed
+from test_status import await_pids
 
-
-def holder(pool):
-    (entry,) = pool.status().holders
-    return entry
+HOLD_FOR_THEMSELVES = "acquire", "async", "thread", "foreground", "lines"
 
 
 @pytest.mark.parametrize("kind", MANAGED)
@@ -17,7 +15,8 @@ def test_cancel_stops_a_job_and_the_failure_shows(world, kind):
     pool = world.pool(1)
     launcher = world.jobs(kind, "j", stderr=subprocess.DEVNULL)
     job = world.await_running(1)["j0"]
-    world.cli("cancel", "p", holder(pool).pid)
+    (holder,) = pool.status().holders if kind in HOLD_FOR_THEMSELVES else await_pids(pool, launcher)
+    world.cli("cancel", "p", holder.pid)
     assert not alive(job) and launcher.wait() != 0
     await_whole(pool)
 
@@ -43,7 +42,7 @@ def test_cancel_stops_all_that_a_job_started_and_no_other_job(world):
     script = "setsid job a{} & fifopool run job b{} & trap '' TERM; job c{}".replace("{}", "$1")
     batch = world.start("fifopool", "map", "-p", "p", "--retries", 3, "sh", "-c", script, "sh", "{}", ":::", 1, 2)
     running = world.await_running(6)
-    world.cli("cancel", "p", next(entry.pid for entry in pool.status().holders if entry.command.endswith("sh 1")))
+    world.cli("cancel", "p", next(entry.pid for entry in await_pids(pool, batch) if entry.command.endswith("sh 1")))
     assert {name for name, pid in running.items() if alive(pid)} == {"a2", "b2", "c2"}
     world.open()
     assert batch.wait() != 0 and len(world.starts()) == 6
@@ -56,7 +55,7 @@ def test_a_job_that_exits_well_on_cancel_has_still_failed(world):
         tail = [":::", "x"] if command[0] == "map" else []
         launcher = world.start("fifopool", *command, "bash", "-c", script, *tail)
         world.await_running(1)
-        world.cli("cancel", "p", holder(pool).pid)
+        world.cli("cancel", "p", await_pids(pool, launcher)[0].pid)
         assert launcher.wait() != 0
         await_whole(pool)
 
@@ -66,7 +65,7 @@ def test_cancel_stops_a_stopped_job_and_what_a_killed_one_left(world):
     launchers = world.jobs("run", "stopped"), world.start("fifopool", "run", "-p", "p", "sh", "-c", "job left; :")
     running = world.await_running(2)
     kill(running["stopped0"], signal.SIGSTOP)
-    kill(eventually(lambda: [entry.pid for entry in pool.status().holders if "job left;" in entry.command])[0])
+    kill(next(entry.pid for entry in await_pids(pool, *launchers) if "job left;" in entry.command))
     eventually(lambda: {entry.pid for entry in pool.status().holders} == set(running.values()))
     world.cli("cancel", "p", *running.values())
     assert not world.running() and all(launcher.wait() for launcher in launchers)
@@ -75,10 +74,10 @@ def test_cancel_stops_a_stopped_job_and_what_a_killed_one_left(world):
 
 def test_cancel_with_one_bad_pid_stops_nothing(world):
     pool = world.pool(1)
-    world.jobs("run", "j")
+    launcher = world.jobs("run", "j")
     bystander = world.start("job", "bystander")
     world.await_running(2)
-    assert "no job or waiter" in world.refuses("cancel", "p", holder(pool).pid, bystander.pid)
+    assert "no job or waiter" in world.refuses("cancel", "p", await_pids(pool, launcher)[0].pid, bystander.pid)
     assert "bad pid" in world.refuses("cancel", "p", "all")
     assert len(world.running()) == 2
 
@@ -126,6 +125,7 @@ def test_cancel_turns_away_the_backlog_of_an_executor_that_has_every_token(world
     launcher = world.jobs("process", "j", count=3, stderr=subprocess.PIPE)
     world.await_running(1)
     await_waiters(pool)
+    await_pids(pool, launcher)
     world.cli("cancel", "p", launcher.pid)
     world.open()
     assert b"was cancelled" in launcher.communicate(timeout=60)[1] and world.starts() == ["j0"]

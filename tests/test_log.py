@@ -6,7 +6,7 @@ import time
 
 import pytest
 from harness import MANAGED, await_waiters, await_whole, eventually, kill, succeed
-from test_status import ME, Screen
+from test_status import ME, Screen, await_pids
 
 from fifopool.cli import timeline
 from fifopool.store import history
@@ -95,6 +95,7 @@ def test_a_signal_a_cancel_and_a_keepers_death(world):
     pool = created(world, "-j", 2)
     launchers = [world.jobs("run", name) for name in "ab"]
     running = world.await_running(2)
+    await_pids(pool, *launchers)
     kill(*world.keepers())
     kill(running["a0"], 15)
     world.cli("cancel", "p", running["b0"])

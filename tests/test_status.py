@@ -20,6 +20,13 @@ def as_json(world, name="p"):
     return json.loads(world.cli("status", name, "--json").out)
 
 
+def await_pids(pool, *launchers):
+    """The holders, once each has its job's pid. A job can run for a moment before its launcher has noted that."""
+    pids = {launcher.pid for launcher in launchers}
+    eventually(lambda: not pids & {entry.pid for entry in pool.status().holders})
+    return pool.status().holders
+
+
 def run(world, name, *options):
     return world.start("fifopool", "run", "-p", "p", *options, "job", name)
 
@@ -54,8 +61,9 @@ class Screen:
 def test_holders_the_queue_in_order_and_the_settings(world):
     world.cli("create", "--slots", "2,3,5", "--rate", "900/s", "p")
     pool = world.pool(None)
-    run(world, "a", "--weight", 2, "--priority", 3)
+    launcher = run(world, "a", "--weight", 2, "--priority", 3)
     job = world.await_running(1)["a"]
+    await_pids(pool, launcher)
     waiters = {}
     for name, priority in ("heavy", 20), ("low", 5), ("first", 10), ("second", 10):
         waiters[name] = run(world, name, "--priority", priority, "--weight", 3 if name == "heavy" else 1).pid
@@ -110,7 +118,7 @@ def test_a_loan_is_no_second_holder_and_what_a_killed_job_left_is_named(world):
     pool = world.pool(2)
     launcher = world.start("fifopool", "run", "-p", "p", "sh", "-c", "job a & fifopool run job b; :")
     running = world.await_running(2)
-    (holder,) = pool.status().holders
+    (holder,) = await_pids(pool, launcher)
     assert pool.status().free == 1
     kill(holder.pid)
     launcher.wait()
