@@ -101,4 +101,6 @@ def server(installed):
 
 @pytest.fixture
 def machine(server):
-    return Machine(server)
+    made = Machine(server)
+    yield made
+    made.halt()

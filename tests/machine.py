@@ -62,8 +62,12 @@ class Machine:
         assert init.stdout.readline() == b"ready\n"
         self._init = init.pid
 
-    def reboot(self):
+    def halt(self):
+        """Again and again, as a keeper and its standby replace each other."""
         eventually(lambda: not [kill(pid) for pid in self.server.processes()])
+
+    def reboot(self):
+        self.halt()
         self._boot()
 
     def home(self, uid):

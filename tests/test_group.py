@@ -157,6 +157,19 @@ def test_only_its_user_or_root_can_cancel_a_job(machine, server, kind, within):
     assert json.loads(machine.cli(THIRD, "log", POOL, "--json").out)[-1]["user"] == str(FIRST)
 
 
+def test_root_can_cancel_a_members_classic_script(machine, server):
+    machine.create("-j1")
+    machine.give_keeper_to(SECOND)
+    script = machine.jobs(FIRST, "classic", "classic", count=3)
+    job = server.await_running(1)["classic0"]
+    (holder,) = machine.status(THIRD)["holders"]
+    assert f"belongs to {FIRST}" in machine.refuses(THIRD, "cancel", POOL, holder["pid"])
+    machine.cli(ROOT_USER, "cancel", POOL, holder["pid"])
+    assert script.wait() and not alive(job)
+    machine.cli(THIRD, "run", "-p", POOL, "true")
+    assert server.starts() == ["classic0"]
+
+
 def test_a_group_needs_no_root_in_a_chosen_folder(machine, server):
     assert "needs root" in machine.refuses(FIRST, "create", "--group", GROUP, "-j1", POOL)
     (project := server.folder / "project").mkdir()
