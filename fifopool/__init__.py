@@ -1,6 +1,6 @@
 """One concurrency limit shared by the bash and Python jobs of a host."""
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 MAIN = __file__.rpartition("/")[0] + "/__main__.py"  # runs the command under `python -IS`
 

@@ -85,6 +85,7 @@ class World:
         for name in ("gates", "witness"):
             (self.folder / name).mkdir()
         os.mkfifo(self.folder / "nap")
+        os.mkfifo(self.folder / "quiet")
         (self.folder / "log").touch()
         self.started, self.opened = [], []
         path = [str(PROGRAMS), os.path.dirname(sys.executable), os.environ["PATH"]]
@@ -142,8 +143,8 @@ class World:
 
     def open(self, name="all"):
         (self.folder / "gates" / name).touch()
-        with open(self.folder / "nap", "r+b", buffering=0) as nap:  # bash 4.4 can miss the time limit of a `read`
-            nap.write(b"\n" * 20)
+        with open(self.folder / "nap", "r+b", buffering=0) as nap:
+            nap.write(b"\n" * len(self.running()))
 
     def log(self):
         return [line.split() for line in (self.folder / "log").read_text().split("\n")[:-1]]  # whole lines only

@@ -60,6 +60,7 @@ class Server(World):
             "gates": 0o777,
             "witness": 0o777,
             "nap": 0o666,
+            "quiet": 0o666,
             "log": 0o666,
             "pools": 0o755,
         }.items():

@@ -8,10 +8,13 @@ import sys
 import tempfile
 from pathlib import Path
 
-from . import executors, peers, scale
+from . import batches, executors, peers, queue, scale
 from .measure import seconds
 
 RACES = {**peers.RACES, **executors.RACES}
+
+
+SIZES = {"scale": scale.SIZES, "queue": queue.SIZES, "batches": batches.SIZES}
 
 
 def race(title, contestants, rounds):
@@ -27,7 +30,7 @@ def race(title, contestants, rounds):
 
 
 def main():
-    names = [*RACES, "keeper", "scale"]
+    names = [*RACES, "keeper", *SIZES]
     parser = argparse.ArgumentParser(prog="python -m tests.bench", description=__doc__)
     parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(names))
     parser.add_argument("--rounds", type=int, default=5)
@@ -45,8 +48,8 @@ def main():
         for name in arguments.names or names:
             if name == "keeper":
                 print(f"an idle keeper: {scale.idle_keeper()}")
-            elif name == "scale":
-                for title, (measure, sizes) in scale.SIZES.items():
+            elif name in SIZES:
+                for title, (measure, sizes) in SIZES[name].items():
                     print(f"{title}:", "; ".join(f"{size:,}: {measure(size)}" for size in sizes), flush=True)
             else:
                 race(*RACES[name], arguments.rounds)

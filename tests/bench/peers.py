@@ -16,11 +16,12 @@ def spawn_loop(jobs, limit=4, options="", inline=False):
     return shell(f"{HELPER} fifopool_open -j {limit}; {loop}; fifopool_wait", inline=inline)
 
 
-def recorded_loop(jobs, job):
-    """The classic loop with the protocol's notes and with reaping, but no keeper, function, check or status."""
-    wrapper = f"{{ {job}; printf R >&8; echo >&9; printf D >&8; }} &"
-    turn = f"{{ printf W >&8; read -u 9; printf H >&8; {wrapper} }} 8>>$r/$i; ((i % 8)) || jobs"
-    return shell(f"{OWN_PIPE}; r=$(mktemp -d); for ((i=0; i<{jobs}; i++)); do {turn}; done; wait; rm -r $r")
+def ticket_loop(jobs):
+    """The least that any client of the keeper can do with two forks: no function, check, pid, signal or status."""
+    wrapper = f'{{ exec {TRUE} & wait $!; echo "exit $t" >&$out; }} &'
+    turn = f'{{ echo "ask $t" >&$out; read -ru252 _; {wrapper} }} 252<"$_fifopool_folder/$t"'
+    loop = f"for ((i=0; i<{jobs}; i++)); do read -rN24 -u$_fifopool_stock t; {turn}; ((i % 8)) || jobs; done; wait"
+    return shell(f"{HELPER} fifopool_open -j 4; out=$_fifopool_requests; {loop}")
 
 
 def bash_race(jobs):
@@ -28,10 +29,10 @@ def bash_race(jobs):
     return {
         "fifopool_spawn": spawn_loop(jobs),
         "the same under bash -c": spawn_loop(jobs, inline=True),
+        "the same with a slot": spawn_loop(jobs, options="--slot-var S"),
         "classic loop": classic_loop(jobs),
         "wait -n loop": shell(wait_n),
-        "floor: records": recorded_loop(jobs, TRUE),
-        "floor: and pids, signals": recorded_loop(jobs, f"trap : INT TERM HUP; exec {TRUE} & printf $! >&8; wait $!"),
+        "floor: a bare ticket loop": ticket_loop(jobs),
     }
 
 

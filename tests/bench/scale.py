@@ -1,7 +1,5 @@
 """Each kind of work at a usual size and at ten times that: the cost per unit should not grow."""
 
-import os
-import subprocess
 import time
 
 import fifopool
@@ -76,7 +74,6 @@ SIZES = {
     "map, MB from one job": (lambda n: command(f"echo {n}M | fifopool map head /dev/zero -c", n), (100, 1_000)),
     "map --resume, rows": (resume, (100_000, 1_000_000)),
     "fifopool_spawn, 2,000 jobs at limit": (lambda n: each(peers.spawn_loop(2000, n), 2000), (1, 200, 2_000)),
-    "fifopool_spawn --slot-var, jobs": (lambda n: each(peers.spawn_loop(n, 4, "--slot-var S"), n), (20, 200)),
     "1 ms holds at limit 4, clients": (clients, (10, 100)),
     "status, holders": (status, (200, 2_000)),
     "ProcessExecutor, MB there and back": (payload, (10, 100)),
@@ -87,8 +84,7 @@ SIZES = {
 def idle_keeper():
     with fifopool.Pool("idle", 4) as pool, pool.acquire():
         time.sleep(2)
-        folder = os.path.dirname(os.path.dirname(pool.path))
-        keeper = int(subprocess.check_output(["pgrep", "-f", f"_keeper {folder}"]))
+        keeper = pool._client.connection.state.keeper_pid
         with open(f"/proc/{keeper}/stat") as stat:
             both = [keeper, int(stat.read().rpartition(")")[2].split()[1])]
         before = sum(map(cpu_seconds, both))
