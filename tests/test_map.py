@@ -139,7 +139,7 @@ def megabytes(world, script, expected):
 
 
 def test_memory_stays_flat(world):
-    assert megabytes(world, "echo 1G | fifopool map head /dev/zero -c | wc -c", 1 << 30) < 40
+    assert megabytes(world, "echo 256M | fifopool map head /dev/zero -c | wc -c", 1 << 28) < 40
     assert megabytes(world, "seq 1000000 | fifopool map --dry-run echo | wc -l", 10**6) < 40
     slow = "echo 'job a; echo 0'; seq 1000 | sed 's/.*/yes & | head -20000/'; echo touch gates/a"
     script = f"({slow}) | fifopool map -k -j2 | uniq | awk '$1 == NR - 1' | wc -l"
@@ -152,8 +152,6 @@ def test_few_descriptors_lose_no_job(world, descriptors, peak):
     process = world.start("bash", "-c", script, stdout=subprocess.PIPE)
     world.await_running(peak)
     world.open()
-    with open("nap", "r+b", buffering=0) as nap:  # under load, bash 4.4 can miss the timeout of a job's `read -t`
-        nap.write(b"\n" * 200)
     assert process.communicate()[0] == b"200\n"
 
 

@@ -191,7 +191,7 @@ def test_backlogged_clients_each_get_a_fifth_of_the_starts(world, fourth, limit)
     env = {"LINGER": "0.02"}
     clients = [world.jobs(kind, f"{kind}-", count=2000, env=env, stderr=subprocess.DEVNULL) for kind in kinds]
     eventually(lambda: {name.split("-")[0] for name in world.starts()} == set(kinds))
-    first, window = len(world.starts()), 240 if pool.limit == 1 else 900  # several tokens make turns less regular
+    first, window = len(world.starts()), 120 * pool.limit
     eventually(lambda: len(world.starts()) >= first + window)
     shares = Counter(name.split("-")[0] for name in world.starts()[first : first + window])
     for process in clients:

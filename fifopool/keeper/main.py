@@ -41,6 +41,7 @@ class Keeper:
         reserve = (
             OwnPipeReserve(folder, standby.PIPE, poll, table) if folder.foreign else Reserve(folder, standby.PIPE, poll)
         )
+        self._reserve = reserve
         self._holds = holds = Holds(folder, table, tickets, reserve)
         self._queue = queue = Queue(folder, table, tickets, reserve, holds)
         self._sweep, self._recount = Sweep(folder, holds, self._read_requests), Recount(folder, holds, reserve, queue)
@@ -85,6 +86,8 @@ class Keeper:
             self._read_requests()
             for ticket in closed:
                 ticket.on_close()
+            if any(fd == standby.PIPE for fd, _ in events):
+                self._reserve.note_event()
             if not self._folder.name and (standby.CLIENTS, select.EPOLLERR) in events:
                 self._upkeep.hurry()
             return max(0.0, self._round() - time.monotonic())

@@ -65,7 +65,9 @@ class Sweep(Chore):
         for hold in list(self._holds.known.values()):
             row = hold.row
             if row.namespace == self._namespace and (hold in self._holds.suspects or not procs.alive(row.client)):
-                if not life.process_lives(row, self._namespace) and procs.now() - max(row.noted, row.since) > 0.1:
+                self._holds.refresh(hold)
+                known = row.pid or row.mark  # if not, its launcher may have died before it could give the job's pid
+                if known and not life.process_lives(row, self._namespace):
                     self._holds.end(hold)
 
 

@@ -25,6 +25,8 @@ class Reserve:
         self._cell = folder.state.word("taken").cast("B")[low_byte : low_byte + 1]
         self._taken = self.spare = max(0, (folder.state.taken >> 8) + (self._cell[0] == pipe.TOKEN[0]))
         self._in_line = False
+        self._fresh = self._woken = False
+        self._stolen = 0  # tokens that a script wrote back and read again before we could
         self._grants = self._owed = 0  # in this round of turns, and to classic scripts
 
     def _change(self, tokens: int) -> None:
@@ -55,6 +57,8 @@ class Reserve:
         before = self.spare
         while self.spare < before + tokens and pipe.take(self.fd, self._cell):
             self._change(1)
+        self._stolen += self._woken and self.spare == before
+        self._woken = False
         return self.spare > before
 
     def take_all(self) -> int:
@@ -92,7 +96,9 @@ class Reserve:
         if not self._state.scripts:
             self._write(tokens)
             return False
+        # Go to the back of the line now. After the write, the script could be back in it before us, for a second turn.
         self.stand_in_line(False)
+        self.stand_in_line(True)
         return pipe.hand_over(self.fd, lambda: self._write(tokens))
 
     def stand_in_line(self, wanted: bool) -> None:
@@ -100,14 +106,21 @@ class Reserve:
         if wanted != self._in_line:
             self._in_line = wanted
             if wanted:
-                self._poll.register(self.fd, pipe.IN_TURN)
+                # The kernel drops the event of a token that is gone by the time we run, unless we ask for more.
+                self._fresh = bool(self._state.scripts)
+                self._poll.register(self.fd, pipe.IN_TURN | select.EPOLLOUT * self._fresh)
             else:
                 self._poll.unregister(self.fd)
+
+    def note_event(self) -> None:
+        """A token has been written, unless this is the event that comes of joining the line."""
+        self._woken, self._fresh = not self._fresh, False
 
     def scripts_go_first(self, waiting_clients: int, scripts: int) -> bool:
         """Call before each grant. Once every waiting client has had a turn, each script gets one, from the spare."""
         if self._grants >= waiting_clients:
-            self._grants, self._owed = 0, scripts
+            self._grants, self._owed = 0, max(0, scripts - self._stolen)
+            self._stolen = min(max(0, self._stolen - scripts), 4 * scripts)
         if self._owed and not pipe.count(self.fd):
             self._owed = self._owed - 1 if self.give(1) else 0
             return True

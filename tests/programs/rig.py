@@ -85,7 +85,9 @@ class Rig:
         self.keeper = self.new_keeper() if keeper else None
 
     def new_keeper(self):
-        return Keeper(Folder(self.folder.path, standby.FOLDER, standby.STATE, self.folder.saved), os.getppid())
+        keeper = Keeper(Folder(self.folder.path, standby.FOLDER, standby.STATE, self.folder.saved), os.getppid())
+        keeper._recount.due = keeper._upkeep.due = float("inf")  # they run when a scenario says so
+        return keeper
 
     def turn(self):
         self.keeper.turn(0)
@@ -288,7 +290,6 @@ class KilledRig(Rig):
         if not (pid := os.fork()):
             os.close(self.order)
             keeper = self.new_keeper()
-            keeper._recount.due = keeper._upkeep.due = float("inf")
             steps = Steps([(self.step, lambda: os.kill(os.getpid(), signal.SIGKILL))], calls=True)
             while order := os.read(orders, 1):
                 if order == b"r":
