@@ -20,6 +20,8 @@ from ..store import procs, rows, traces
 from ..store.rows import Row
 from .options import Command, integer
 
+_NEXT_REQUEST_SECONDS = 2
+
 
 def _belongs(pid: int, row: Row, connection: Connection) -> bool:
     tickets = tuple(f"{connection.folder.id}/{name}" for name in (row.ticket, rows.key_of(row.id or row.key)) if name)
@@ -37,6 +39,20 @@ def _family(row: Row, picture: Picture, connection: Connection) -> Family:
     trace.group = 0
     leaders = [job] if job and not gone and _belongs(job, row, connection) else []
     return Family(leaders, trace, spared=client if client != job else 0)
+
+
+def _turn_away(row: Row, connection: Connection) -> None:
+    """A client with a backlog may have gone on to its next request since we looked."""
+    give_up = time.monotonic() + _NEXT_REQUEST_SECONDS
+    names = [row.id]
+    while time.monotonic() < give_up:
+        for name in names:
+            with contextlib.suppress(BadValue):
+                connection.call("cancel", f"of={name}")
+                return
+        waiting = (each for each in rows.read_all(connection.folder) if each.step == rows.WAITING)
+        names = [each.id for each in waiting if (each.client, each.namespace) == (row.client, row.namespace)]
+    raise PoolError(f"cannot cancel {row.client}: it no longer waits; see `fifopool status`")
 
 
 class CancelCommand(Command):
@@ -60,8 +76,7 @@ examples:
         chosen = [row for pid in pids for row in self._rows(pid, picture, connection)]
         for row in chosen:  # waiters first, or one would get the token of a job that we stop
             if row.step == rows.WAITING:
-                connection.send("cancel", row.id)
-        connection.call("sync")
+                _turn_away(row, connection)
         # All are found before any is stopped, as one process may have several holds.
         families = [self._mark(row, picture, connection) for row in chosen if row.step != rows.WAITING]
         for family in filter(None, families):

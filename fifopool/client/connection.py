@@ -189,7 +189,10 @@ class Call:
             self._check_at = monotonic() + CHECK_SECONDS
             if not (self._sent and self._connection.folder.has(self.name)) and not wait_for(self.fd, 0):
                 self.close()
-            self._connection.check() if self._verb != "sync" else self._connection.ensure_keeper()
+            if self._verb == "sync":  # the keeper of an ended pool still answers that
+                self._connection.ensure_keeper()
+            else:
+                self._connection.check()
         return None
 
     def close(self) -> None:

@@ -168,16 +168,15 @@ class RowHold(Hold):
 
     def give_back(self, killed: bool = False, status: int = 0) -> None:
         holds = self.holds
-        if self.left or self._token[0] != 10:
+        if self.left or self._token[0] != pipe.TOKEN_BYTE:
             return
         now = clock_gettime(CLOCK_BOOTTIME)
         if killed or (holds.created[0] and now - self.since > SHORTEST_SECONDS):
             return self._leave(killed, status)
         self._step[0] = RELEASING
         if self.exposed:
-            with (
-                holds.connection.mutex
-            ):  # which keeps the processor from reading `watched` before it has noted the step
+            # The lock keeps the processor from reading `watched` before it has stored the step.
+            with holds.connection.mutex:
                 if self._watched[0]:
                     return self._leave(False, status)
         self._since[0] = now

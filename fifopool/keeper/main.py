@@ -11,7 +11,7 @@ import resource
 import select
 import time
 
-from ..errors import PoolError, TurnedAway
+from ..errors import BadValue, PoolError, TurnedAway
 from ..store import messages, procs, rows
 from ..store.folder import Folder
 from ..store.messages import Message
@@ -25,7 +25,7 @@ from .reserve import OwnPipeReserve, Reserve
 from .tickets import Inbox, Ticket, Tickets
 from .upkeep import Upkeep
 
-_QUESTIONS = ("ask", "slots", "sync", "retire")  # the verbs whose name is a ticket for the answer
+_QUESTIONS = ("ask", "slots", "cancel", "sync", "retire")  # the verbs whose name is a ticket for the answer
 
 
 class Keeper:
@@ -38,9 +38,9 @@ class Keeper:
         table = rows.Table(folder.state_fd, ROWS_AT)
         self._inbox = Inbox(folder, standby.REQUESTS)
         self._tickets = tickets = Tickets(folder, poll, standby.STOCK)
-        reserve = (
-            OwnPipeReserve(folder, standby.PIPE, poll, table) if folder.foreign else Reserve(folder, standby.PIPE, poll)
-        )
+        reserve = Reserve(folder, standby.PIPE, poll)
+        if folder.foreign:
+            reserve = OwnPipeReserve(folder, standby.PIPE, poll, table)
         self._reserve = reserve
         self._holds = holds = Holds(folder, table, tickets, reserve)
         self._queue = queue = Queue(folder, table, tickets, reserve, holds)
@@ -144,22 +144,26 @@ class Keeper:
                 self._tickets.answer(ticket, messages.refusal(self._queue.explain(known)))
 
     def _question(self, message: Message, ticket: Ticket) -> None:
+        subject = message.fields.get("of", "")
         if message.verb == "ask":
             self._queue.ask(message, ticket)
-        elif message.verb != "slots":
+        elif message.verb == "slots":
+            if not (rows.is_name(subject) and (hold := self._holds.find(subject))):
+                raise PoolError("cannot give slots: the token is no longer held")
+            self._tickets.answer(ticket, self._queue.slots_answer(hold))
+        elif message.verb == "cancel":
+            if not (waiter := self._queue.waiters.by_name.get(subject)):
+                raise BadValue("that request no longer waits")
+            self._queue.refuse(waiter, TurnedAway(f"the wait for {self._folder.label} was cancelled"))
+            self._tickets.answer(ticket, messages.YES)
+        else:
             self._syncs.append((ticket, message))
             ticket.on_close = lambda: self._tickets.close(ticket)
-        elif rows.is_name(name := message.fields.get("of", "")) and (hold := self._holds.find(name)):
-            self._tickets.answer(ticket, self._queue.slots_answer(hold))
-        else:
-            raise PoolError("cannot give slots: the token is no longer held")
 
     def _note(self, message: Message) -> None:
         verb, name, holds = message.verb, message.name, self._holds
         if waiter := self._queue.waiters.by_name.get(name):
-            if verb == "cancel":
-                self._queue.refuse(waiter, TurnedAway(f"the wait for {self._folder.label} was cancelled"))
-            elif verb == "exit":
+            if verb == "exit":
                 self._queue.withdraw(waiter)
         elif verb == "hello":
             if (client := holds.clients.meet(rows.key_of(name))) and "forks" in message.fields:

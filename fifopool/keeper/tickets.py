@@ -152,7 +152,9 @@ class Tickets:
         self._folder.remove(name)
         if fd >= 0:
             Ticket(name, fd).write(messages.AGAIN)
-            self._dismissed.append(fd) if self.room else os.close(fd)
+            self._dismissed.append(fd)
+            if not self.room:
+                os.close(self._dismissed.pop())
 
     def tidy(self, is_needed: Callable[[str], bool]) -> None:
         """Delete what has had no use both now and at the last call: its client died before it could ask."""
@@ -167,7 +169,9 @@ class Tickets:
                 if name in self._stocked or not self._folder.has_reader(name):
                     doubted.add(file)
         for file in doubted & self._doubted:
-            self.close(self._stocked.pop(file)) if file in self._stocked else self._folder.remove(file)
+            if file in self._stocked:
+                self.close(self._stocked.pop(file))
+            self._folder.remove(file)
         self._doubted = doubted
 
 

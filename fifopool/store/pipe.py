@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable
 
 TOKEN = b"\n"
+TOKEN_BYTE = TOKEN[0]
 MAX_LIMIT = 61441  # a default pipe less one page: with more tokens, a write-back could block
 IN_TURN = 1 | 1 << 31 | 1 << 28  # EPOLLIN, EPOLLET and EPOLLEXCLUSIVE, which some builds do not name
 _HAND_OVER_SECONDS = 0.01
@@ -48,7 +49,7 @@ def take(fd: int, cell: memoryview) -> bool:
     """Read one token into a byte of a mapped file, so that no kill can come between the read and its record."""
     try:
         while os.readv(fd, (cell,)):
-            if cell[0] == 10:
+            if cell[0] == TOKEN_BYTE:
                 return True
     except BlockingIOError:
         pass

@@ -1,4 +1,4 @@
-"""The keeper's queue under load, its settings, and pools in harder places. Each at a usual size and a far larger one."""
+"""The keeper's queue under load, its settings, and pools in harder places. Each at two sizes."""
 
 import contextlib
 import os
