@@ -150,3 +150,17 @@ def test_status_names_the_daemon_of_a_dead_script_and_a_forced_removal_forgets_i
     await_whole(world.pool(2))
     assert alive(daemon)
     kill(daemon)
+
+
+@pytest.mark.parametrize("kind", ["acquire", "run", "spawn"])
+def test_a_child_with_an_environment_of_its_own_keeps_the_token(world, kind):
+    pool = world.pool(1)
+    call = "subprocess.run(['job', 'a'], env={name: os.environ[name] for name in ('PATH', 'WORLD')})"
+    if kind == "acquire":
+        world.start(*world.program(f"import subprocess\nwith fifopool.Pool('p').acquire(): {call}"))
+    else:
+        world.start(*client(kind, "p", *world.program(f"import subprocess; {call}")))
+    (child,) = world.await_running(1).values()
+    kill(parent(child))
+    eventually(lambda: [holder.pid for holder in pool.status().holders] == [child])
+    assert after_a_recount(pool).free == 0

@@ -82,7 +82,7 @@ examples:
         for family in filter(None, families):
             family.kill_at = time.monotonic() + GRACE_SECONDS
             family.end()
-        connection.call("sync", "sweep=1")
+        connection.call("sync")
         return 0
 
     @staticmethod

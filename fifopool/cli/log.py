@@ -79,7 +79,7 @@ examples:
             raise PoolError(
                 f"cannot show the log of {connection.folder.label}: only a pool from `fifopool create` has one"
             )
-        connection.call("sync", "sweep=1")
+        connection.call("sync")
         earliest = 0 if self.since is None else time.time() - self.since
         with control.place_of(connection).open_saved(create=True) as saved:
             records = [record for record in history.read(saved) if record.started + record.duration >= earliest]

@@ -105,7 +105,7 @@ examples:
 
         def in_use() -> bool:
             caller, folder = procs.calling_script(), connection.folder
-            connection.call("sync", "sweep=1")
+            connection.call("sync")
             asked = any(
                 link.pid != caller and link.script_lives() and procs.is_shell(link.pid)
                 for link in scripts.links(folder)

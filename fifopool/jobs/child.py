@@ -21,22 +21,7 @@ PATIENCE_SECONDS = 10  # with a shortage that no job of ours can relieve
 INTERRUPT_SECONDS = 0.25  # start nothing for this long after a signal has ended a job: ours may be on its way
 SIGNAL_SECONDS = 0.1  # the longest wait on a lock, since a signal that another thread receives does not end it
 _SHORTAGES = (errno.EMFILE, errno.ENFILE, errno.EAGAIN, errno.ENOMEM)
-_reset: list[int] = []  # set by `prepare`
-
-
-def _signals_to_reset() -> tuple[int, ...]:
-    """Those that Python ignores, and any that it is quicker to name.
-
-    Before 2.38, glibc asks for the action of each signal that is not named, and then resets it anyway.
-    That is a twentieth of a brief job's time, so name all that programs hardly ever ignore.
-    """
-    try:
-        asks = (os.confstr("CS_GNU_LIBC_VERSION") or "other") < "glibc 2.38"
-    except (OSError, ValueError):  # another C library
-        asks = False
-    usual = {getattr(signals, f"SIG{name}") for name in "HUP INT QUIT TERM USR1 USR2 TSTP TTIN TTOU KILL STOP".split()}
-    rare = (n for n in signals.valid_signals() - usual if signals.getsignal(n) != signals.SIG_IGN)
-    return (signals.SIGPIPE, signals.SIGXFSZ, *(rare if asks else ()))
+_IGNORED_BY_PYTHON = (signals.SIGPIPE, signals.SIGXFSZ)
 
 
 def is_shortage(error: BaseException) -> bool:
@@ -93,9 +78,7 @@ class Child:
         return self.process.wait() if self.process else reap(self.pid)
 
 
-def prepare() -> None:
-    """Look at this program's signal handlers, before a series of `spawn` calls."""
-    _reset[:] = _signals_to_reset()
+def check_statuses_come() -> None:
     if signals.getsignal(signals.SIGCHLD) == signals.SIG_IGN:
         raise PoolError("cannot run commands: this program ignores SIGCHLD, which discards their exit statuses")
 
@@ -109,7 +92,7 @@ def spawn(program: bytes, argv: list[bytes], env: Mapping[bytes, bytes], fds: Ma
     if not program:
         raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT))
     actions = [(os.POSIX_SPAWN_DUP2, ours, theirs) for theirs, ours in fds.items()]
-    return os.posix_spawnp(program, argv, env, file_actions=actions, setsigdef=_reset, setsigmask=())
+    return os.posix_spawnp(program, argv, env, file_actions=actions, setsigdef=_IGNORED_BY_PYTHON, setsigmask=())
 
 
 def start_failure(error: OSError | ValueError) -> tuple[int, str]:

@@ -52,7 +52,7 @@ class Launcher:
     """
 
     def __init__(self, client: Client, start: Start, slot_var: str | None) -> None:
-        child.prepare()
+        child.check_statuses_come()
         self.env = {**os.environb, nesting.POOL_VARIABLE.encode(): os.fsencode(client.reference)}
         self._start, self._slot_var = start, slot_var
         self._outer = os.fsencode(nesting.outer_holds())

@@ -101,6 +101,8 @@ class Keeper:
         """Returns when the next one is due."""
         while self._postponed and self._tickets.room:
             self._handle(self._postponed.pop(0))
+        if self._holds.suspects and self._queue.waiters.next_deadline <= time.monotonic():
+            self._sweep.complete()  # rather than refuse a request for want of a dead job's token
         self._serve()
         if self._syncs:
             self._answer_syncs()
@@ -193,7 +195,7 @@ class Keeper:
         """An answer tells the client that all it said or changed before has had its effect."""
         syncs, self._syncs = self._syncs, []
         try:
-            if any("sweep" in message.fields for _, message in syncs):
+            if self._holds.suspects:
                 self._sweep.complete()
             if any(message.verb == "retire" for _, message in syncs):
                 self._upkeep.retire()

@@ -45,7 +45,7 @@ class Trace:
 
     def __init__(self, names: set[str], since: float, in_files: bool = False) -> None:
         self.names, self.since, self.in_files = names - {""}, since - procs.TICK, in_files
-        self.group = 0  # of the client, whose orphans count if we may not read their environment
+        self.group = 0  # of the client, whose orphans count if their environment cannot tell
         self.found: dict[int, Process] = {}
 
     @classmethod
@@ -167,7 +167,8 @@ def search(traces: list[Trace]) -> Generator[None, None, list[Process]]:
         if in_files and not owners:
             names = _names_in_files(process.pid, ("/life-", "/fifopool-bridge-"))
             owners = [trace for name in by_name.keys() & names for trace in by_name[name] if trace.in_files]
-        if not environment and not procs.link(process.pid, "exe"):
+        # An environment that we may not read, or one that was made from nothing, as by `subprocess.run(env={...})`.
+        if not (names or owners) and b"\0PWD=" not in b"\0" + environment:
             owners += [trace for trace in traces if 0 < trace.group == process.group and _is_orphan(process)]
         for trace in owners:
             if process.runs and process.started >= trace.since:
