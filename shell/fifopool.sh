@@ -113,6 +113,7 @@ fifopool_release() {
 
 fifopool_wait() {
     local _fifopool_failed=${_fifopool_unrecorded-0}
+    _fifopool_await_spawners
     if [[ ! ${_fifopool_attached-} && ! ${_fifopool_unrecorded-} ]]; then
         # Inside a job, only a first spawn makes the tally, and that may have been in a subshell.
         if [[ $_fifopool_folder && ! -e $_fifopool_files.busy && -e $_fifopool_folder/state ]]; then return 0; fi

@@ -129,3 +129,11 @@ def test_cancel_turns_away_the_backlog_of_an_executor_that_has_every_token(world
     world.cli("cancel", "p", launcher.pid)
     world.open()
     assert b"was cancelled" in launcher.communicate(timeout=60)[1] and world.starts() == ["j0"]
+
+
+def test_a_launchers_pid_stands_for_its_one_job(world):
+    world.pool(1)
+    launcher = world.start("fifopool", "run", "-p", "p", "job", "a")
+    world.await_running(1)
+    world.cli("cancel", "p", launcher.pid)
+    assert launcher.wait() == 143 and not world.running()

@@ -199,3 +199,11 @@ def test_the_log_and_its_timeline_fit_the_terminal(world, columns):
                 lines = screen.frame()
             assert max(map(len, lines)) == columns - 1
     assert lines[1].startswith("120 |█")
+
+
+def test_removing_a_pool_keeps_a_file_that_is_not_its_history(world):
+    (world.pools / "p").mkdir(parents=True)
+    (world.pools / "p/history").write_text("mine\n")
+    world.cli("create", "-j1", "p")
+    world.cli("remove", "p")
+    assert (world.pools / "p/history").read_text() == "mine\n"

@@ -92,7 +92,7 @@ def test_labels_change_under_running_jobs_and_outlive_the_keeper(world):
             assert len({*first.slots, *second.slots, *third.slots}) == 3
         world.cli("set", "p", "--slots", "2")
         pytest.raises(TimeoutError, pool.acquire, timeout=0)
-    assert "only 1 slots" in world.refuses("resize", "p", 2)
+    assert "number of slots, 1" in world.refuses("resize", "p", 2)
     world.cli("set", "p", "--slots", "none")
     with pool.acquire() as token:
         assert token.labels == ("0",)
@@ -256,7 +256,7 @@ def test_settings_must_agree_with_a_live_pool(world):
     ("options", "cause"),
     [
         ("--slots 1,,2", "bad label ''"),
-        ("--slots 1,2 -j 3", "only 2 slots"),
+        ("--slots 1,2 -j 3", "number of slots, 2"),
         ("--slots a\x1bb", "bad label"),
         ("--rate 0", "above 0"),
         ("--rate 5/d", "10/s"),

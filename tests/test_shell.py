@@ -159,7 +159,15 @@ def test_wait_covers_a_pipelines_jobs_and_a_bare_wait_erases_nothing(world):
     assert world.bash(script).out.split() == ["done"] * 3 + ["3", "done", "1"]
 
 
-def test_a_job_has_a_session_of_its_own(world):
+def test_wait_covers_a_spawn_in_the_background_but_no_other_job(world):
+    script = """
+        f() { sleep 0.05; return 1; }; fifopool_open -j1; job other >/dev/null 2>&1 &
+        for _ in 1 2 3; do fifopool_spawn f & done; fifopool_wait; echo $?
+    """
+    assert world.bash(script).out == "3\n"
+
+
+def test_a_job_has_a_tally_of_its_own(world):
     script = """
         inner() { fifopool_wait && seq 2 | while read -r _; do fifopool_spawn false; done; fifopool_wait; echo $?; }
         fifopool_open -j1; fifopool_spawn false; fifopool_spawn inner; fifopool_wait; echo $?
@@ -231,6 +239,9 @@ def test_a_killed_job_counts_as_failed(world, how):
         ("fifopool_open -j2; fifopool_run --weight 3 touch ran", "weight 3"),
         ("fifopool_open; fifopool_run --slot-var 'a[$(touch ran)]' true", "bad variable"),
         ("fifopool_open a b", "usage"),
+        ("fifopool_open --help", "usage"),
+        ("fifopool_open -p db", "without it"),
+        ("fifopool_open --slots 0-3", "not a range"),
         ("ulimit -n 200; fifopool_open", "ulimit -n"),
     ],
 )

@@ -91,6 +91,8 @@ examples:
         found = [
             row for row in picture.held + picture.waiting if pid in (picture.pid(row), *picture.survivors.get(row, ()))
         ]
+        if not found and len(launched := [row for row in picture.held if picture.local(row, row.client) == pid]) == 1:
+            found = launched  # as in `fifopool run ... & fifopool cancel NAME $!`
         if not found:
             raise BadValue(f"cannot cancel {pid}: no job or waiter of {label} has that pid; see `fifopool status`")
         own = [row for row in found if os.geteuid() in (0, row.uid)]

@@ -41,6 +41,8 @@ def _dispatch(arguments: list[str]) -> int:
         from .map import tmux
 
         return tmux.main(arguments[1:])
+    elif name == "help" and arguments[1:2] and arguments[1] in commands.TABLE:
+        terminal.say(commands.load(arguments[1]).help_text())
     elif name in ("-h", "--help", "help"):
         terminal.say(_help())
     elif name in ("-V", "--version"):

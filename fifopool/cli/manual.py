@@ -27,6 +27,7 @@ _STATUSES = {
 _ENVIRONMENT = {
     "FIFOPOOL_DIR": "The folder of the pools, in place of all those under FILES.",
     "FIFOPOOL, FIFOPOOL_HOLDS": "A job's pool, and the holds that it may borrow. Keep them in its environment.",
+    "FIFOPOOL_SEQ": "In a job of map, its number.",
     "FIFOPOOL_PYTHON": "The Python that the bash helper uses.",
 }
 _FILES = {

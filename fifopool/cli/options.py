@@ -64,7 +64,8 @@ class Command:
     usage: ClassVar[str]
     about: ClassVar[str]  # for --help and the man page; it ends with "examples:"
     counts: ClassVar[range | None] = None  # of its arguments; None for a command to run, which ends the options
-    instead: ClassVar[dict[str, str]] = {}  # for options of other tools, what to write here
+    # For options of other tools and commands, what to write here.
+    instead: ClassVar[dict[str, str]] = dict.fromkeys(("-p", "--pool"), "write the pool's name without it")
 
     help = flag("-h, --help", "show this help")
 
@@ -85,7 +86,7 @@ class Command:
         keys = {name: key for key, each in options.items() for name in each.names}
         values = vars(self)
         values.update((key, each.default) for key, each in options.items())
-        hint = f"see `fifopool {self.usage.split()[0]} --help`"
+        hint = f"see `fifopool {self.usage.split()[0]} --help`" if self.usage[0] != "_" else "see docs/bash.md"
         self.words: list[str] = []
         rest = arguments[::-1]
         while rest and (word := rest.pop()) != "--":

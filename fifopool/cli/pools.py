@@ -64,7 +64,7 @@ examples:
 
 
 class SetCommand(Limited):
-    usage = "set NAME SETTINGS..."
+    usage = "set NAME [-j LIMIT] SETTINGS..."
     about = """
 Change a pool's settings while it is in use. The value none clears one.
 

@@ -30,7 +30,10 @@ def _weight(text: str) -> Weight:
 
 
 def _labels(text: str) -> list[str] | str:
-    return text if text == NONE else [label.strip() for label in text.split(",")]
+    labels = [label.strip() for label in text.split(",")]
+    if any(len(ends := label.split("-")) == 2 and all(map(str.isdigit, ends)) for label in labels):
+        raise ValueError("it must list each label, as in 0,1,2,3, and not a range")
+    return text if text == NONE else labels
 
 
 def _rate(text: str) -> float | str:
@@ -59,7 +62,7 @@ def _load(text: str) -> float | str:
 
 class Limited(Command):
     jobs = optional("-j, --jobs LIMIT", "the pool's limit, or a share of the CPUs such as 50%", limit)
-    slots = optional("--slots LABELS", "labels for the slots, such as GPUs: 2,3,5", _labels)
+    slots = optional("--slots LABELS", "a label for each slot, such as the GPUs 2,3,5; not a count", _labels)
     rate = optional("--rate RATE", "at most this many starts, evenly spaced: 10/s, 30/m or 100/h", _rate)
     memfree = optional("--memfree SIZE", "start no job while less memory is available: 8G", _size)
     load = optional("--load N", "start no job while this many processes are runnable", _load)

@@ -26,6 +26,7 @@ class PathCommand(Limited):
     usage = "path [-j LIMIT] NAME"
     about = """
 Print the path of a pool's pipe, for a classic script. The pool lasts at least as long as the calling script.
+A pool with a rate, memfree or load is refused, as such a script could not obey them.
 
 examples:
   exec 9<>"$(fifopool path -j 4 db)" || exit
@@ -51,7 +52,7 @@ Print the path of the bash helper.
 
 examples:
   source "$(fifopool shell-path)"
-  fifopool_open -j 4 db
+  fifopool_open -j 4 db || exit
   for table in users orders; do fifopool_spawn dump "$table"; done
   fifopool_wait
 """
@@ -71,10 +72,14 @@ class OpenCommand(Limited):
 
     usage = "_open [-j LIMIT] [SETTINGS] [NAME]"
     about = "The work of fifopool_open.\n\nexamples:"
+    counts = range(1 << 20)
+
+    def __init__(self, arguments: list[str]) -> None:
+        super().__init__(arguments)
+        if self.help or len(self.words) > 1:  # the helper would take a page of help for our answer
+            raise BadValue("the usage is `fifopool_open [-j LIMIT] [SETTINGS] [NAME]`")
 
     def main(self) -> int:
-        if len(self.words) > 1:
-            raise BadValue("wrong number of arguments: the usage is `fifopool_open [-j LIMIT] [SETTINGS] [NAME]`")
         if (most := os.sysconf("SC_OPEN_MAX")) <= _HIGHEST_FD:
             raise PoolError(f"cannot open a pool: `ulimit -n` is {most}, and the helper needs 256")
         client = Client(self.words[0] if self.words else None, self.terms())

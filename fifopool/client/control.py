@@ -36,7 +36,7 @@ def place_of(connection: Connection) -> Place:
 def _forget(place: Place) -> None:
     try:
         with place.open_saved(create=False) as saved:
-            for name in (folders.SETTINGS, *history.FILES):
+            for name in (folders.SETTINGS, *history.own_files(saved)):
                 saved.remove(name)
                 saved.remove(name + DRAFT)
             if saved.has(folders.SETTINGS):

@@ -42,6 +42,8 @@ def give_name(name: str, group: str) -> None:
     if (owner := _owner_of_live_pool(name)) is not None:
         raise PoolError(f"{cannot}: uid {owner} has a live pool of that name; remove it first")
     places.make_folders(base, 0o755)
+    if not os.access(base, os.W_OK):
+        raise PoolError(f"{cannot}: you may not write to {base}; ask its owner, or choose another FIFOPOOL_DIR")
     with Directory(os.path.realpath(base)) as parent:
         _let_through(parent, gid)
         fd = parent.make_directory(draft := f"@new-{os.urandom(6).hex()}")

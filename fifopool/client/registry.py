@@ -132,7 +132,7 @@ def _join(place: Place, terms: Terms, timeout: float | None, own_pipe: int = -1,
             if only:
                 raise NoSuchPool(f"cannot join the pool in {place.path}: it was removed or has ended")
             raise NoSuchPool(
-                f"cannot find pool {place.name!r}: there is no such pool; a user that gives a limit creates it"
+                f"cannot find pool {place.name!r}: there is no such pool; giving a limit, as in -j 4, makes one"
             )
         except remains.OldPoolInUse:
             if time.monotonic() >= deadline:

@@ -66,6 +66,17 @@ def append(directory: Directory, record: Record) -> None:
         os.close(fd)
 
 
+def own_files(directory: Directory) -> Iterator[str]:
+    """The names under which there is nothing, or a history. FIFOPOOL_DIR may have the user's own files too."""
+    for name in FILES:
+        try:
+            if directory.read(name, len(_TITLE)) not in (_TITLE, b""):
+                continue
+        except OSError:
+            pass
+        yield name
+
+
 def read(directory: Directory) -> Iterator[Record]:
     for name in filter(directory.has, FILES):
         title, *lines = directory.read(name).split(b"\n")

@@ -61,7 +61,7 @@ class Terms:
         self.memfree = None if memfree is None else whole_number("memfree", memfree, 1)
         self.load = None if load is None else _positive("load", load)
         if self.slots and (self.limit or 0) > len(self.slots):
-            raise BadValue(f"bad limit {self.limit}: there are only {len(self.slots)} slots")
+            raise BadValue(f"bad limit {self.limit}: it is above the number of slots, {len(self.slots)}")
 
     @property
     def paced(self) -> bool:

@@ -4,9 +4,9 @@
 
 # The job has a process of its own, or its `exit`, `exec` or EXIT trap would skip the report.
 _fifopool_wrap() {
-    _fifopool_signal='' _fifopool_status=0
-    builtin trap _fifopool_signal=TERM TERM HUP
-    builtin trap _fifopool_signal=INT INT
+    _fifopool_signal='' _fifopool_status=0 _fifopool_child=''
+    builtin trap _fifopool_pass_on TERM HUP
+    builtin trap _fifopool_signal=INT INT # Ctrl-C reaches the job by itself
     if [[ $1 == */* && ! $_fifopool_unseen ]]; then # the same as below, in a twentieth less time
         _fifopool_export
         exec -- "$@" 253>&- {_fifopool_presence}>&- {_fifopool_pipe}>&- &
@@ -16,7 +16,9 @@ _fifopool_wrap() {
         # be outside the job's process: errexit inside an eval drops the job's locals before its EXIT trap runs.
         builtin eval '{ _fifopool_job "$@"; } &' # without the braces, bash 4.4 skips the job's EXIT trap
     fi
-    [[ $_fifopool_signal ]] || builtin wait $! 2>&- || _fifopool_status=$?
+    _fifopool_child=$!
+    [[ $_fifopool_signal != TERM ]] || _fifopool_pass_on
+    builtin wait $! 2>&- || _fifopool_status=$?
     if [[ $_fifopool_status$_fifopool_signal$_fifopool_unseen == 0 ]]; then
         builtin echo "exit $_fifopool_ticket" >&"$_fifopool_requests"
     else
@@ -24,6 +26,12 @@ _fifopool_wrap() {
         ((_fifopool_status == 0)) || return "$_fifopool_status"
     fi
     builtin echo "-1 $_fifopool_tag" >&"$_fifopool_tally"
+}
+
+# The trap does this itself, as a signal that comes just before `wait` would not end it.
+_fifopool_pass_on() {
+    _fifopool_signal=TERM
+    [[ ! $_fifopool_child ]] || builtin kill "$_fifopool_child" 2>&- || :
 }
 
 _fifopool_job() {
@@ -54,8 +62,7 @@ _fifopool_enter_job() {
 _fifopool_report() {
     local _fifopool_verb=exit
     [[ ! $_fifopool_signal ]] && ((_fifopool_status <= 128 || _fifopool_status > 192)) || _fifopool_verb=killed
-    while [[ $_fifopool_signal ]]; do # the wrapper was signalled: pass that on, and wait
-        [[ $_fifopool_signal == INT ]] || builtin kill "$!" || : # Ctrl-C reaches the job by itself
+    while [[ $_fifopool_signal ]]; do # a signal has cut the wrapper's wait short
         _fifopool_signal='' _fifopool_status=0
         builtin wait "$!" || _fifopool_status=$?
     done 2>/dev/null

@@ -40,6 +40,14 @@ _fifopool_enlist() {
     done
 }
 
+# A `fifopool_spawn CMD &` may not have come to the tally yet.
+_fifopool_await_spawners() {
+    local _fifopool_line _fifopool_pid
+    while IFS=' ' builtin read -r _ _fifopool_pid _fifopool_line; do
+        [[ $_fifopool_line != *'  fifopool_spawn '* ]] || builtin wait "$_fifopool_pid" || :
+    done 2>/dev/null <<<"$(builtin jobs -rl)" || :
+}
+
 # _fifopool_never_ran STATUS
 _fifopool_never_ran() {
     if [[ ${_fifopool_spawner-} != "$BASHPID" ]] || ! builtin echo "1 $_fifopool_tag" >&"$_fifopool_tally"; then

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import resource
 
+from .. import terminal
 from .batch import Batch
 from .inputs import Inputs
 from .options import MapOptions
@@ -42,6 +43,8 @@ examples:
         # With -u the jobs write to the terminal themselves, and a bar would get in their way; so it would in typing.
         bar = os.isatty(2) and os.environ.get("TERM") != "dumb" and not (self.ungroup or inputs.typed)
         shown = bool((bar or self.progress) and not (self.no_progress or self.dry_run))
+        if inputs.typed and os.isatty(2) and not self.quiet:
+            terminal.complain("reading lines from the terminal until Ctrl-D; to give arguments, put ::: before them")
         inputs.open(counted=shown)
         if inputs.empty:  # it has no columns to check the command against
             return 0

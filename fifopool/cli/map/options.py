@@ -101,7 +101,7 @@ class MapOptions(RunsJobs):
     retries = option("--retries N", "try a failed job up to N more times", integer, 0)
     retry_delay = option("--retry-delay SECS", "wait this long before a retry, doubled each time", seconds, 0.0)
     halt = optional("--halt WHEN", "soon or now, at a failure or as in soon,fail=3 and now,fail=10%", Halt)
-    joblog = optional("--joblog FILE", "append a row to FILE as each job ends", str)
+    joblog = optional("--joblog FILE", "append a row to FILE for each finished job", str)
     resume = flag("--resume", "skip the jobs that are in the log")
     resume_failed = flag("--resume-failed", "skip only the jobs that succeeded")
     progress = flag("--progress", "report progress even when stderr is no terminal")
