@@ -144,7 +144,7 @@ class World:
     def open(self, name="all"):
         (self.folder / "gates" / name).touch()
         with open(self.folder / "nap", "r+b", buffering=0) as nap:
-            nap.write(b"\n" * len(self.running()))
+            nap.write(b"\n" * sum(what == "start" and alive(pid) for what, _, pid, _ in self.log()))
 
     def log(self):
         return [line.split() for line in (self.folder / "log").read_text().split("\n")[:-1]]  # whole lines only

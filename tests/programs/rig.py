@@ -130,7 +130,7 @@ def a_release_races_a_loan(step, keeper_first):
     rig.turn()
     request = rig.ask(inside=parent)
     first, second = (rig.turn, parent.release) if keeper_first else (parent.release, rig.turn)
-    more = Steps([(step, second)]).run(first)
+    more = Steps([(step, second)], calls=keeper_first).run(first)
     child = rig.get(request)
     assert child and rig.free() == 0, "the parent wrote back a token that its child has"
     assert rig.get(rig.ask(), 2) is None, "a second token was granted"
