@@ -56,7 +56,8 @@ def world(tmp_path, monkeypatch):
     finally:
         world.end()
     if not world.failed:
-        eventually(lambda: (descriptors(), threading.active_count()) == before or gc.collect() < 0)
+        # There may be fewer than before, when the garbage of an earlier test has been collected.
+        eventually(lambda: (descriptors() <= before[0] and threading.active_count() <= before[1]) or gc.collect() < 0)
 
 
 @pytest.hookimpl(wrapper=True)

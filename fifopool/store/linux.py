@@ -26,7 +26,7 @@ _watching: set[int] = set()  # the write ends of `_watch_in_thread`
 def pidfd(pid: int) -> int:
     """A descriptor that polls as ready once the process has ended."""
     try:
-        return os.pidfd_open(pid) if hasattr(os, "pidfd_open") else _pidfd_by_number(pid)
+        return os.pidfd_open(pid) if hasattr(os, "pidfd_open") else _libc("syscall", _PIDFD_OPEN, pid, 0)
     except ImportError:
         pass
     except OSError as error:
@@ -35,11 +35,11 @@ def pidfd(pid: int) -> int:
     return _watch_in_thread(pid)
 
 
-def _pidfd_by_number(pid: int) -> int:
-    """Pythons built against old headers, such as conda's, lack the call."""
+def _libc(function: str, *arguments: int | bytes) -> int:
+    """For calls that Pythons built against old headers, such as conda's, lack."""
     import ctypes
 
-    fd: int = ctypes.CDLL(None, use_errno=True).syscall(_PIDFD_OPEN, pid, 0)
+    fd: int = getattr(ctypes.CDLL(None, use_errno=True), function)(*arguments)
     if fd < 0:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
     return fd
@@ -74,7 +74,10 @@ def memfd() -> int:
     """An anonymous file, in memory where possible."""
     if hasattr(os, "memfd_create"):
         return os.memfd_create("fifopool")
-    return os.open("/dev/shm" if os.access("/dev/shm", os.W_OK) else "/tmp", os.O_TMPFILE | os.O_RDWR, 0o600)
+    try:
+        return _libc("memfd_create", b"fifopool", 1)  # MFD_CLOEXEC
+    except (ImportError, AttributeError):
+        return os.open("/tmp", os.O_TMPFILE | os.O_RDWR, 0o600)
 
 
 def reopen(fd: int, flags: int) -> int:

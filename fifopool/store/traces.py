@@ -137,7 +137,9 @@ def _between_programs(process: Process, environment: bytes) -> bool:
 
 
 def _is_orphan(process: Process) -> bool:
-    return process.parent <= 1 or Process(process.parent).session != process.session
+    """A parent that is dying has closed its ticket, but has yet to give up its children."""
+    parent = Process(process.parent)
+    return process.parent <= 1 or parent.ended or not parent.state or parent.session != process.session
 
 
 def search(traces: list[Trace]) -> Generator[None, None, list[Process]]:

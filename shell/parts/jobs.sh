@@ -18,7 +18,7 @@ _fifopool_wrap() {
     fi
     _fifopool_child=$!
     [[ $_fifopool_signal != TERM ]] || _fifopool_pass_on
-    builtin wait $! 2>&- || _fifopool_status=$?
+    command wait $! 2>&- || _fifopool_status=$? # in bash 4.4, no signal cuts a `builtin wait` short
     if [[ $_fifopool_status$_fifopool_signal$_fifopool_unseen == 0 ]]; then
         builtin echo "exit $_fifopool_ticket" >&"$_fifopool_requests"
     else
@@ -64,7 +64,7 @@ _fifopool_report() {
     [[ ! $_fifopool_signal ]] && ((_fifopool_status <= 128 || _fifopool_status > 192)) || _fifopool_verb=killed
     while [[ $_fifopool_signal ]]; do # a signal has cut the wrapper's wait short
         _fifopool_signal='' _fifopool_status=0
-        builtin wait "$!" || _fifopool_status=$?
+        command wait "$!" || _fifopool_status=$?
     done 2>/dev/null
     builtin echo "$_fifopool_verb $_fifopool_ticket status=$_fifopool_status" >&"$_fifopool_requests"
     [[ $_fifopool_unseen ]] || return 0

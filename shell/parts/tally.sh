@@ -44,7 +44,7 @@ _fifopool_enlist() {
 _fifopool_await_spawners() {
     local _fifopool_line _fifopool_pid
     while IFS=' ' builtin read -r _ _fifopool_pid _fifopool_line; do
-        [[ $_fifopool_line != *'  fifopool_spawn '* ]] || builtin wait "$_fifopool_pid" || :
+        [[ $_fifopool_line != *'  fifopool_spawn '* ]] || command wait "$_fifopool_pid" || :
     done 2>/dev/null <<<"$(builtin jobs -rl)" || :
 }
 
