@@ -25,9 +25,11 @@ CONTAINER = ["unshare", "--pid", "--fork", "--kill-child", "--mount-proc"]
 
 
 def public_python():
-    """Ours may lie under a home folder that other users cannot enter."""
+    """Ours may lie under a home folder that other users cannot enter, or in /tmp, which some tests replace."""
     check = "import sys; assert sys.version_info >= (3, 10)"
     for python in (os.path.realpath(sys.executable), "/usr/bin/python3"):
+        if python.startswith("/tmp/"):
+            continue
         if not subprocess.run([*as_user(OUTSIDER), "env", python, "-IS", "-c", check], capture_output=True).returncode:
             return python
     return None

@@ -158,7 +158,7 @@ def test_a_frozen_program_uses_the_command_or_is_refused(world, change):
     [
         "sys.modules['ctypes'] = None; vars(os).pop('pidfd_open', None); vars(os).pop('memfd_create', None)",
         "import fcntl; [delattr(fcntl, name) for name in dir(fcntl) if 'OFD' in name or 'LEASE' in name]",
-        "def refuse(pid): raise OSError(38, 'Function not implemented')\nos.pidfd_open = refuse",
+        "def refuse(*_): raise OSError(38, 'Function not implemented')\nos.pidfd_open = refuse",
     ],
 )
 def test_a_python_or_kernel_may_lack_these(world, lack):
