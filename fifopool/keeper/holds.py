@@ -86,8 +86,6 @@ class Holds:
         for hold in granted:
             self._inherit_ticket(hold)
         self.clients.meet_all()
-        for client in list(self.clients.known.values()):
-            client.forks = True
         self.follow_left_rows()
         for hold in list(self.known.values()):
             self.follow(hold)

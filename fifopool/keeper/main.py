@@ -61,6 +61,8 @@ class Keeper:
         if state.stage == RETIRING:
             state.stage = LIVE
         holds.inherit()
+        for client in holds.clients.known.values():
+            client.forks |= state.keeper_starts > 1  # it may have told the keeper before us
         self._recount.follow_links()
         self._read_requests()
         known = {each.name for each in self._tickets.watched.values()} | {each.name for each in self._postponed}

@@ -64,6 +64,7 @@ class Recount(Chore):
         return recover.Count(minted, before, in_hand, after)
 
     def work(self) -> Iterator[None]:
+        self.shortest = Chore.shortest if self.links else self.longest
         self._holds.follow_left_rows()
         if self._folder.foreign:
             return

@@ -85,10 +85,11 @@ class Forks(Chore):
 
     def work(self) -> Iterator[None]:
         clients = [client for client in self._holds.clients.known.values() if client.forks]
-        self.shortest = 0.02 if clients else float("inf")
+        self.shortest = self.longest if clients else float("inf")
         for client in clients:
-            for row in client.rows():
-                if row.flags & rows.DETACHED and not life.lives(self._folder, row, self._namespace):
+            for row in (row for row in client.rows() if row.flags & rows.DETACHED):
+                self.shortest = 0.02
+                if not life.lives(self._folder, row, self._namespace):
                     self._holds.lose_row(client, rows.read_one(client.file, row.at), row.id)
             self._holds.clients.forget_if_spent(client)
             yield

@@ -50,13 +50,15 @@ _ROW = Struct("".join(_LAYOUT.values()))
 SIZE = _ROW.size
 
 
-def span(field: str) -> slice:
-    """Where a field lies in a row."""
-    codes = list(_LAYOUT.values())[: list(_LAYOUT).index(field) + 1]
-    end = calcsize("".join(codes))
-    return slice(end - calcsize(codes[-1]), end)
+def _spans() -> dict[str, slice]:
+    found, codes = {}, ""
+    for field, code in _LAYOUT.items():
+        codes += code
+        found[field] = slice(calcsize(codes) - calcsize(code), calcsize(codes))
+    return found
 
 
+span = _spans().__getitem__  # where a field lies in a row
 HEAD = slice(span("status").stop)
 
 

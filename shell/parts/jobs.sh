@@ -7,15 +7,9 @@ _fifopool_wrap() {
     _fifopool_signal='' _fifopool_status=0 _fifopool_child=''
     builtin trap _fifopool_pass_on TERM HUP
     builtin trap _fifopool_signal=INT INT # Ctrl-C reaches the job by itself
-    if [[ $1 == */* && ! $_fifopool_unseen ]]; then # the same as below, in a twentieth less time
-        _fifopool_export
-        exec -- "$@" 253>&- {_fifopool_presence}>&- {_fifopool_pipe}>&- &
-        builtin echo "pid $_fifopool_ticket pid=$!" >&"$_fifopool_requests"
-    else
-        # `builtin eval`, unlike plain `eval`, keeps errexit on even if our caller stands in a condition. It must
-        # be outside the job's process: errexit inside an eval drops the job's locals before its EXIT trap runs.
-        builtin eval '{ _fifopool_job "$@"; } &' # without the braces, bash 4.4 skips the job's EXIT trap
-    fi
+    # `builtin eval`, unlike plain `eval`, keeps errexit on even if our caller stands in a condition. It must
+    # be outside the job's process: errexit inside an eval drops the job's locals before its EXIT trap runs.
+    builtin eval '{ _fifopool_job "$@"; } &' # without the braces, bash 4.4 skips the job's EXIT trap
     _fifopool_child=$!
     [[ $_fifopool_signal != TERM ]] || _fifopool_pass_on
     command wait $! 2>&- || _fifopool_status=$? # in bash 4.4, no signal cuts a `builtin wait` short
