@@ -91,9 +91,7 @@ class PoolExecutor(Executor):
         return None if current_thread() in list(dispatcher.lanes.values()) else dispatcher.backlog.caller()
 
     def submit(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]:
-        task = Submitted()
-        task.fn, task.args, task.kwargs = fn, args, kwargs
-        return self._push(task)
+        return self._push(Submitted(fn, args, kwargs))
 
     def schedule(
         self,
@@ -111,8 +109,7 @@ class PoolExecutor(Executor):
         if weight != 1 or not isinstance(weight, int):
             self._service.backlog.check()
             self._service.client.check_weight(weight)
-        task = Submitted()
-        task.fn, task.args, task.kwargs = fn, tuple(args), dict(kwargs or {})
+        task = Submitted(fn, tuple(args), dict(kwargs or {}))
         task.priority, task.weight, task.timeout = priority, weight, self._time_limit(timeout)
         task.alone = timeout is not None
         return self._push(task)
@@ -162,8 +159,8 @@ class PoolExecutor(Executor):
             if lazy or not number:  # the program has run since the last item, perhaps in another thread
                 self._service.prepare()
                 parent = self._parent()
-            item = Item()
-            item.fn, item.args, item.mailbox, item.parent = fn, args, mailbox, parent
+            item = Item(fn, args, mailbox)
+            item.parent = parent
             push(item)
             yield item
 

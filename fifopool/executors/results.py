@@ -24,6 +24,7 @@ T = TypeVar("T")
 class Submitted(Task):
     """A task with a future. It lets go of that when it ends, since a queue may still have the task."""
 
+    __slots__ = ("future",)
     future: TaskFuture
 
     def end(self, value: Any, error: BaseException | None) -> None:
@@ -115,10 +116,14 @@ class Mailbox:
 class Item(Task):
     """A task of `map`. It has no future, which would cost more than the rest of a brief task."""
 
-    mailbox: Mailbox
-    done = awaited = False
-    value: Any = None
-    error: BaseException | None = None
+    __slots__ = "awaited", "done", "error", "mailbox", "value"
+
+    def __init__(self, fn: Callable[..., Any], args: tuple[Any, ...], mailbox: Mailbox) -> None:
+        Task.__init__(self, fn, args)
+        self.mailbox = mailbox
+        self.done = self.awaited = False
+        self.value: Any = None
+        self.error: BaseException | None = None
 
     def end(self, value: Any, error: BaseException | None) -> None:
         self.value, self.error, self.done = value, error, True

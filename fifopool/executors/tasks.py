@@ -30,18 +30,23 @@ class Parent(NamedTuple):
 
 
 class Task:
-    """One call. It may stand in several queues at once: each skips it once it has a lane or is dropped."""
+    """One call. It may stand in several queues at once: each skips it once it has a lane or is dropped.
 
-    fn: Callable[..., Any]
-    args: tuple[Any, ...]
-    kwargs: dict[str, Any] | None = None
-    priority: float = DEFAULT_PRIORITY
-    weight: Weight = 1
-    timeout: float | None = None
-    parent: Parent | None = None
-    alone = False  # never sent in a bundle: its timeout or callbacks need the token to be its own
-    lane: Lane | None = None
-    dropped = ended = False
+    Tasks have slots because two threads write to them. Python 3.11 can crash when both give an object a new
+    attribute at once: each makes a `__dict__` around the same values, if the garbage collector runs in between.
+    """
+
+    __slots__ = "alone", "args", "dropped", "ended", "fn", "kwargs", "lane", "parent", "priority", "timeout", "weight"
+
+    def __init__(self, fn: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any] | None = None) -> None:
+        self.fn, self.args, self.kwargs = fn, args, kwargs
+        self.priority: float = DEFAULT_PRIORITY
+        self.weight: Weight = 1
+        self.timeout: float | None = None
+        self.parent: Parent | None = None
+        self.alone = False  # never sent in a bundle: its timeout or callbacks need the token to be its own
+        self.lane: Lane | None = None
+        self.dropped = self.ended = False
 
     @property
     def name(self) -> str:
