@@ -72,12 +72,17 @@ def test_a_job_lends_to_its_children_under_another_users_keeper(machine, server,
     assert server.peak() == 1 and len(server.starts()) == 2
 
 
-@pytest.mark.parametrize(("kind", "within"), [("acquire", []), ("spawn", []), ("classic", []), ("run", CONTAINER)])
-def test_a_killed_users_token_goes_to_the_next_user(machine, server, kind, within):
+def hold_beside_a_third_users_keeper(machine, kind, within):
     machine.create("-j1")
     machine.give_keeper_to(THIRD)
-    victim = machine.jobs(FIRST, kind, "victim", within=within)
-    eventually(server.starts)
+    holder = machine.jobs(FIRST, kind, "holder", within=within)
+    eventually(machine.server.starts)
+    return holder
+
+
+@pytest.mark.parametrize(("kind", "within"), [("acquire", []), ("spawn", []), ("classic", []), ("run", CONTAINER)])
+def test_a_killed_users_token_goes_to_the_next_user(machine, server, kind, within):
+    victim = hold_beside_a_third_users_keeper(machine, kind, within)
     waiter = machine.jobs(SECOND, "run", "next")
     machine.await_waiters()
     kill(-victim.pid)
@@ -138,10 +143,7 @@ def test_what_a_killed_job_leaves_keeps_the_token_though_the_keeper_cannot_see_i
 
 @pytest.mark.parametrize(("kind", "within"), [("run", []), ("spawn", []), ("batch", CONTAINER)])
 def test_only_its_user_or_root_can_cancel_a_job(machine, server, kind, within):
-    machine.create("-j1")
-    machine.give_keeper_to(THIRD)
-    holder = machine.jobs(FIRST, kind, "holder", within=within)
-    eventually(server.starts)
+    holder = hold_beside_a_third_users_keeper(machine, kind, within)
     waiter = machine.jobs(SECOND, "foreground", "waiter")
     machine.await_waiters()
     status = machine.status()

@@ -111,7 +111,7 @@ def test_only_a_created_pool_has_a_log_and_remove_deletes_it(world):
     world.pool(1, "q")
     assert "fifopool create" in world.refuses("log", "q")
     pool = created(world, "-j", 1)
-    assert world.cli("log", "p").out == "no holds\n"
+    assert world.cli("log", "p").out == world.cli("log", "p", "--timeline").out == "no holds of a second or more\n"
     write(saved(pool))
     assert len(logged(world)) == 1
     pool.close()
@@ -154,7 +154,7 @@ def test_nonsense_is_skipped_and_a_newer_format_refused(world):
     folder = saved(created(world, "-j", 1))
     for nonsense in {"started": float("nan")}, {"duration": 1e300}, {"weight": 10**400}, {"uid": -(10**30)}:
         write(folder, **nonsense)
-    assert logged(world) == [] and "0.0 on average" in world.cli("log", "p", "--timeline").out
+    assert logged(world) == [] and "no holds" in world.cli("log", "p", "--timeline").out
     with open(f"{folder}/history", "w") as file:
         file.write("fifopool history 2")
     assert "format" in world.refuses("log", "p")

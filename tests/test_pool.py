@@ -158,7 +158,7 @@ def test_removal_turns_waiters_away_and_counts_the_old_jobs(world, how):
     assert sorted(world.starts()) == ["old0", "run0"]
 
 
-@pytest.mark.parametrize("limit", ["0", "-1", "abc", "1000000000", "2.5", ""])
+@pytest.mark.parametrize("limit", ["0", "-1", "+2", "abc", "1000000000", "2.5", ""])
 def test_bad_limits_are_refused(world, limit):
     creating = [["create", "-j", limit, "p"]] * (limit != "0")
     for command in (*creating, ["run", "-p", "p", "-j", limit, "true"], ["map", "-j", limit]):

@@ -18,6 +18,17 @@ def test_argv_stdio_and_status_pass_through(world):
     assert (done.out, done.err) == ("in", "--wait $(x)\n")
 
 
+def test_a_person_is_told_that_the_pool_is_paused(world):
+    pool = world.pool(1)
+    pool.resize(0)
+    master, slave = pty.openpty()
+    with open(master, "rb", buffering=0) as screen, open(slave, "wb") as terminal:
+        waiter = world.start("fifopool", "run", "-p", "p", "true", stderr=terminal)
+        assert b"pool 'p' is paused" in screen.read(1000)
+        pool.resize(1)
+        assert waiter.wait() == 0
+
+
 def test_statuses_of_its_own(world):
     assert "not found" in world.cli(*RUN, "no-such-program", status=127).err
     assert "not a shell line" in world.cli(*RUN, "ls | wc", status=127).err

@@ -19,6 +19,7 @@ from .options import Command, flag, optional, seconds
 from .tables import Line, brief, columns, short
 
 _TITLES = "STARTED", "USER", "PID", "WAITED", "RAN", "SLOTS", "ENDED", "COMMAND"
+_NOTHING = "no holds of a second or more"
 _user_name = cache(user_name)
 
 
@@ -40,7 +41,7 @@ def _line(record: Record, width: int | None) -> Line:
 
 def _table(records: list[Record], width: int | None) -> list[str]:
     if not records:
-        return ["no holds"]
+        return [_NOTHING]
     lines = [_line(record, width) for record in records]
     return columns([_TITLES, *lines], width, ("PID", "SLOTS", "WAITED", "USER", "RAN"))
 
@@ -51,7 +52,9 @@ def _timeline(records: list[Record], pool: Status, since: float | None, width: i
     held += [(now - entry.age, now, entry.weight) for entry in pool.holders]
     waited = [(record.started - record.waited, record.started, 1) for record in records if record.waited >= 0.01]
     waited += [(now - entry.age, now, 1) for entry in pool.waiters]
-    begin = now - since if since else min((start for start, _, _ in held + waited), default=now)
+    if not (held or waited):
+        return [_NOTHING]
+    begin = now - since if since else min(start for start, _, _ in held + waited)
     return timeline.draw(held, waited, pool.limit or 0, min(begin, now - 1), now, width, sys.stdout.encoding)
 
 

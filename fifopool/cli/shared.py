@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import os
+
 from ..client.client import Client
 from ..client.nesting import Lender
 from ..client.request import Wish
 from ..store import host
 from ..store.settings import Terms
+from . import terminal
 from .options import Command, integer, number, option, optional, seconds
 
 TYPE_CHECKING = False
@@ -19,8 +22,11 @@ _SIZES = {"K": 1 << 10, "M": 1 << 20, "G": 1 << 30, "T": 1 << 40}
 
 
 def limit(text: str) -> int:
+    why = "it must be a whole number, or a share of the CPUs such as 50%"
+    if text.startswith(("+", "-")):  # GNU parallel adds such a number to the CPUs
+        raise ValueError(why)
     if text.endswith("%"):
-        share = number(text[:-1], "it must be a whole number, or a share of the CPUs such as 50%")
+        share = number(text[:-1], why)
         return max(1, int(share * host.cpus() / 100)) if share else 0
     return integer(text)
 
@@ -94,4 +100,7 @@ class RunsJobs(Limited):
 
     def connect(self, wait: float | None = None, command: str = "") -> Client:
         self.wish(Lender([], 0, None))  # refuse bad values before a pool is made for nothing
-        return Client(self.pool, self.terms(), wait, command)
+        client = Client(self.pool, self.terms(), wait, command)
+        if client.limit == 0 and wait != 0 and os.isatty(2):
+            terminal.complain(f"waiting, as {client.connection.folder.label} is paused; `fifopool resize` opens it")
+        return client

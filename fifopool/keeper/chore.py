@@ -18,7 +18,7 @@ class Chore:
 
     due = 0.0
     _round: Iterator[None] | None = None
-    _cost = 0.0
+    _cost = _ended = 0.0
     _hurried = False
 
     def work(self) -> Iterator[None]:
@@ -27,6 +27,10 @@ class Chore:
 
     def hurry(self) -> None:
         self.due, self._hurried = 0.0, True
+
+    def rest_less(self, shortest: float, share: float) -> None:
+        """Shorten the present rest to what these would give."""
+        self.due = min(self.due, self._ended + max(shortest, self._cost / share))
 
     def step(self, seconds: float = _SLICE_SECONDS) -> None:
         began = time.monotonic()
@@ -43,7 +47,8 @@ class Chore:
         finally:
             self._cost += time.process_time() - cpu
             if self._round is None and not self._hurried:
-                self.due = time.monotonic() + max(self.shortest, min(self._cost / self.share, self.longest))
+                self._ended = time.monotonic()
+                self.due = self._ended + max(self.shortest, min(self._cost / self.share, self.longest))
 
     def complete(self) -> None:
         """Finish the present round, and run a whole new one."""

@@ -117,6 +117,8 @@ class Keeper:
                 if not self._upkeep.done:
                     chore.step()
             self._serve()
+        if self._queue.waiters.line:
+            self._recount.urge()
         return 0 if self._syncs else min(self._queue.wake_at, self._chores_due())
 
     def _chores_due(self) -> float:

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from collections.abc import Iterator
 
 _KEPT_LINKS, _KEPT_SECONDS = 32, 3600  # of scripts that have ended: one may have passed its path on
+_URGENT_SECONDS, _URGENT_SHARE = 0.02, 0.03
 
 
 class Recount(Chore):
@@ -31,6 +32,7 @@ class Recount(Chore):
         self.links = scripts.links(folder)
         self._watch = Watch(folder.path)
         self._balanced_at = -1  # the pipe's length when it was last known to have only bare tokens
+        self._blameless = False  # requests were waiting at the last count, and no script had a token
 
     @property
     def census(self) -> Census:
@@ -42,6 +44,11 @@ class Recount(Chore):
             self.links = scripts.links(self._folder)
             self._state.scripts = len(self.links)
             self._queue.scripts = max(bool(self.links), sum(link.script_lives() for link in self.links))
+
+    def urge(self) -> None:
+        """Requests wait, perhaps for a token that a script has lost. That causes no event, so look more often."""
+        if self.links and not self._blameless:
+            self.rest_less(_URGENT_SECONDS, _URGENT_SHARE)
 
     def scripts_present(self) -> bool:
         """As of the latest census."""
@@ -74,6 +81,7 @@ class Recount(Chore):
             count = self._count(exactly=True)
             self._state.minted += count.surplus
             self._balanced_at = self._reserve.spare
+        self._blameless = bool(self._queue.waiters.line) and not count.missing
         if not self.links:
             if count.missing and (missing := self._count(exactly=True).missing):
                 self.follow_links()  # a script may have come, and taken a token, since we last heard of one
