@@ -24,7 +24,7 @@ _MOST_LENDERS = 6  # so that a request stays short
 # Executor tasks that run in threads of this process, by thread. Other jobs are told through the environment.
 thread_jobs: dict[int, Job] = {}
 
-_mark = os.urandom(6).hex()
+_marks: list[str] = []  # the first is this process's own, however many threads have raced to make one
 
 
 class Lender:
@@ -56,7 +56,7 @@ def lender(pool_id: str, thread: object) -> Lender:
 
 def outer_marks() -> list[str]:
     """Those of the programs that started this one, the nearest first."""
-    return [mark for mark in os.environ.get(CLIENTS_VARIABLE, "").split()[:4] if mark != _mark and mark.isalnum()]
+    return [mark for mark in os.environ.get(CLIENTS_VARIABLE, "").split()[:4] if mark not in _marks and mark.isalnum()]
 
 
 def mark_process() -> str:
@@ -64,9 +64,11 @@ def mark_process() -> str:
 
     It is set once, as threads share the environment and could not each set one for their own hold.
     """
-    if _mark not in (marks := os.environ.get(CLIENTS_VARIABLE, "")):
-        os.environ[CLIENTS_VARIABLE] = f"{_mark} {marks}".strip()
-    return _mark
+    if not _marks:
+        _marks.append(os.urandom(6).hex())
+    if _marks[0] not in (marks := os.environ.get(CLIENTS_VARIABLE, "")):
+        os.environ[CLIENTS_VARIABLE] = f"{_marks[0]} {marks}".strip()
+    return _marks[0]
 
 
 def outer_holds() -> str:
@@ -89,10 +91,5 @@ def users_devices(variable: str) -> str | None:
     return "".join(value.split())[:200]
 
 
-def _in_child() -> None:
-    global _mark
-    _mark = os.urandom(6).hex()
-    thread_jobs.clear()
-
-
-os.register_at_fork(after_in_child=_in_child)
+os.register_at_fork(after_in_child=_marks.clear)
+os.register_at_fork(after_in_child=thread_jobs.clear)

@@ -74,10 +74,9 @@ class Forks:
         result_file = -1
         try:
             result_file = linux.memfd()
-            env = token.env
             worker.pid = outcome.fork()
             if worker.pid == 0:
-                _work(token, env, result_file, lambda: fn(*args, **kwargs), client.wind_up)
+                _work(token, result_file, lambda: fn(*args, **kwargs), client.wind_up)
             self._unreaped[worker] = result_file
         except BaseException:
             if os.getpid() != self._parent:  # Ctrl-C reached the child before its work began
@@ -143,14 +142,12 @@ class Forks:
                 raise WorkerDied(f"worker {worker.pid} gave no result: it was interrupted") from worker._error
 
 
-def _work(
-    token: ForkToken, env: dict[str, str], result_file: int, call: Callable[[], object], wind_up: Callable[[], None]
-) -> NoReturn:
+def _work(token: ForkToken, result_file: int, call: Callable[[], object], wind_up: Callable[[], None]) -> NoReturn:
     status = 1
     try:
         pid = os.getpid()
         token.note_pid(pid)
-        nesting.enter_job(env)
+        nesting.enter_job(token.env)
         try:
             value = call()
             wind_up()  # what the function itself started on the pool
