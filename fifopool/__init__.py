@@ -31,6 +31,7 @@ __all__ = [
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from . import errors as errors
     from .client.status import Status
     from .client.token import Token
     from .errors import PoolError, WorkerDied
@@ -42,6 +43,8 @@ if TYPE_CHECKING:
 else:
 
     def __getattr__(name):
+        if name == "errors":
+            return __import__("fifopool.errors").errors
         if name not in _HOMES:
             raise AttributeError(f"module 'fifopool' has no attribute {name!r}")
         globals()[name] = value = getattr(__import__(f"fifopool.{_HOMES[name]}", fromlist=[name]), name)

@@ -80,7 +80,7 @@ def test_a_sheet_as_a_spreadsheet_saves_it(world, seed):
     [
         ("--csv --header touch {a}", "a;b\nran;2\n", "--colsep ';'"),
         ("--csv touch {1}", "ran\t2\n", "--colsep '\\t'"),
-        ("--header touch {1}", "a,b\nran,2\n", "--colsep ','"),
+        ("--header touch {1}", "a,b\nran,2\n", "--csv"),
         ("--csv --header touch {1}", "Samples,\na,b\nran,2\n", "title"),
         ("--csv --header touch {1} ::: Samples today a,b ran,2", "", "title"),
         ("--header touch {1}", '"a"\t"b"\n"ran"\t2\n', "--csv"),

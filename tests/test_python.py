@@ -1,6 +1,7 @@
 """Ordinary ways to use a `Pool`, and interrupts at the worst moments."""
 
 import asyncio
+import concurrent.futures
 import gc
 import multiprocessing
 import os
@@ -88,6 +89,35 @@ def test_limited_holds_a_token_for_each_call(world):
     assert pool.status().free == 3
     with pytest.raises(fifopool.PoolError, match="weight=2"):
         pool.limited(2)
+
+
+def test_limited_calls_nest_without_deadlock_and_within_the_limit(world):
+    pool, other, barrier = world.pool(2), world.pool(1, "q"), threading.Barrier(2)
+    inner = pool.limited(lambda: world.run("job", "inner") and 1)
+
+    @pool.limited
+    def outer():
+        barrier.wait()
+        return other.limited(lambda: sum(pool.limited(lambda: (yield inner()))()))()
+
+    @pool.limited
+    async def leaf():
+        running.append(1)
+        await asyncio.sleep(0.01)
+        return len(running) + running.pop() - 1
+
+    @pool.limited
+    async def branch():
+        return max(await asyncio.gather(*(leaf() for _ in range(3))))
+
+    async def tree():
+        return max(await asyncio.gather(*(branch() for _ in range(5))))
+
+    running = []
+    world.open()
+    with concurrent.futures.ThreadPoolExecutor(4) as executor:
+        assert [task.result() for task in [executor.submit(outer) for _ in range(4)]] == [1] * 4
+    assert asyncio.run(tree()) == 2
 
 
 @pytest.mark.parametrize("weight", [1, 2])
@@ -194,6 +224,7 @@ def test_a_fork_inside_an_async_hold_keeps_the_token_of_its_killed_parent(world)
     pool = world.pool(1)
     program = """
         import asyncio
+import concurrent.futures
         async def main():
             async with fifopool.Pool("p").acquire_async():
                 if os.fork(): os.kill(os.getpid(), 9)

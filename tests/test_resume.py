@@ -56,6 +56,43 @@ def test_a_file_that_is_no_log_is_left_alone(world, content):
     assert (world.folder / "j").read_text() == content and not os.path.exists("ran")
 
 
+RESUMES = {
+    "map": ["fifopool", "map", "-j2", "--joblog", "j", "--resume", ":::", "job daemon >&- 2>&- &", "job a"],
+    "run": "list(fifopool.Pool(limit=2).run(['job daemon &', 'job a'], joblog='j', resume=True))",
+    "popen": "list(fifopool.Pool(limit=2).run(['job daemon &', 'job a'], joblog='j', resume=True, popen=shell))",
+}
+
+
+@pytest.mark.parametrize("kind", RESUMES)
+def test_a_resume_waits_for_the_jobs_of_a_killed_batch_but_not_for_its_daemons(world, kind):
+    setup = "import functools, logging, subprocess; logging.basicConfig(level='INFO')\n"
+    setup += "shell = functools.partial(subprocess.Popen, shell=True)\n"
+    argv = RESUMES[kind] if kind == "map" else world.program(setup + RESUMES[kind])
+    killed = world.start(*argv)
+    orphan = world.await_running(2)["a"]
+    eventually(lambda: "daemon" in (world.folder / "j").read_text())
+    kill(killed.pid)
+    resumed = world.start(*argv, stderr=subprocess.PIPE)
+    named = resumed.stderr.readline().rpartition(b":")[2].split()
+    assert b"%d" % orphan in named and b"%d" % world.running()["daemon"] not in named and len(world.starts()) == 2
+    world.open("a")
+    succeed(resumed)
+    assert [what for what, name, *_ in world.log() if name == "a"] == ["start", "end"] * 2
+
+
+def test_each_of_many_logged_jobs_has_its_guard(world):
+    """Our own descriptors reach the numbers that a job gets them under."""
+    program = """
+        pool = fifopool.Pool(limit=1)
+        while os.dup(0) < 235: pass
+        for _ in range(20):
+            (job,) = pool.run([["test", "-p", "/dev/fd/251"]], joblog="j")
+            assert job.returncode == 0
+            os.dup(0)
+    """
+    world.python(program)
+
+
 def test_a_row_waits_for_its_output(world):
     """Enough jobs end behind the first that some of their rows wait on disk."""
     (world.folder / "list").write_text("job a; echo 0\n" + "".join(f"echo {n}\n" for n in range(1, 100)) + "job b\n")

@@ -12,8 +12,8 @@ import time
 
 from ..client import control
 from ..client.connection import Connection
+from ..client.groups import user_name
 from ..client.picture import Picture
-from ..client.status import user_name
 from ..errors import BadValue, PoolError
 from ..jobs.family import GRACE_SECONDS, Family
 from ..store import procs, rows, traces

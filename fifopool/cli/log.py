@@ -9,7 +9,8 @@ import time
 from functools import cache
 
 from ..client import control, registry
-from ..client.status import Status, status, user_name
+from ..client.groups import user_name
+from ..client.status import Status, status
 from ..errors import BadValue, PoolError
 from ..store import history
 from ..store.history import Record

@@ -21,8 +21,11 @@ _queues: weakref.WeakValueDictionary[tuple[object, ...], asyncio.Lock] = weakref
 class Acquisition(Coroutine[Any, Any, Token]):
     """What `acquire_async` returns: `await` it for a Token, or use it in `async with`."""
 
-    def __init__(self, client: Client, weight: Weight, timeout: float | None, priority: int | None) -> None:
+    def __init__(
+        self, client: Client, weight: Weight, timeout: float | None, priority: int | None, within: str = ""
+    ) -> None:
         self._client, self._weight, self._timeout, self._priority = client, weight, timeout, priority
+        self._within = within
         self._coroutine: Any = None
         self._tokens: dict[object, list[Token]] = {}  # several tasks may be inside one `async with`
 
@@ -57,7 +60,7 @@ class Acquisition(Coroutine[Any, Any, Token]):
     async def _acquire(self) -> Token:
         client, task, token = self._client, asyncio.current_task(), Token()
         loop = asyncio.get_running_loop()
-        key = (loop, client, self._weight, self._priority)
+        key = (loop, client, self._weight, self._priority, self._within)
         plain = self._weight == 1 and self._priority is None
         if plain and key not in _queues and client.take_free(token, task):
             return token
@@ -72,7 +75,8 @@ class Acquisition(Coroutine[Any, Any, Token]):
         try:
             if not (plain and client.take_free(token, task)):
                 left = timeout if deadline is None else deadline - loop.time()
-                await _fill(token, client.request(Wish(client.lender(task), self._weight, self._priority), left))
+                wish = Wish(client.lender(task, self._within), self._weight, self._priority)
+                await _fill(token, client.request(wish, left))
                 assert token._hold
                 token._hold.thread = task
             return token

@@ -118,9 +118,11 @@ class Client:
         """Whether each start must be asked for, so that tasks may not share a token."""
         return bool(self.connection.state.paced)
 
-    def lender(self, thread: object = None) -> Lender:
-        """Note it before handing work to another thread."""
-        return nesting.lender(self.connection.folder.id, thread or get_ident())
+    def lender(self, thread: object = None, within: str = "") -> Lender:
+        """Note it before handing work to another thread. `within` is a hold to borrow before those of jobs."""
+        lender = nesting.lender(self.connection.folder.id, thread or get_ident())
+        lender.holds[:0] = [within] if within else []
+        return lender
 
     def check_weight(self, weight: Weight) -> None:
         folder = self.check().folder
@@ -146,10 +148,12 @@ class Client:
         token.release()
         return False
 
-    def acquire(self, weight: Weight = 1, timeout: float | None = None, priority: int | None = None) -> Token:
+    def acquire(
+        self, weight: Weight = 1, timeout: float | None = None, priority: int | None = None, within: str = ""
+    ) -> Token:
         token = Token()
         if not (weight == 1 and priority is None and self.take_free(token, get_ident())):
-            token._hold = hold = self.wait(Wish(self.lender(), weight, priority), timeout)
+            token._hold = hold = self.wait(Wish(self.lender(None, within), weight, priority), timeout)
             hold.thread = get_ident()
         return token
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import pwd
 import stat
 import time
 
@@ -15,6 +16,13 @@ from ..store.settings import Terms
 from . import registry
 
 _LINGER_SECONDS = 2.0  # a keeper stays for a second after its pool's last use
+
+
+def user_name(uid: int) -> str:
+    try:
+        return pwd.getpwuid(uid).pw_name
+    except (KeyError, OverflowError):
+        return str(uid)
 
 
 def _group_id(group: str) -> int:
@@ -40,7 +48,7 @@ def give_name(name: str, group: str) -> None:
     if os.geteuid() and gid not in (os.getegid(), *os.getgroups()):
         raise PoolError(f"{cannot}: you are not in that group")
     if (owner := _owner_of_live_pool(name)) is not None:
-        raise PoolError(f"{cannot}: uid {owner} has a live pool of that name; remove it first")
+        raise PoolError(f"{cannot}: {user_name(owner)} has a live pool of that name; remove it first")
     places.make_folders(base, 0o755)
     if not os.access(base, os.W_OK):
         raise PoolError(f"{cannot}: you may not write to {base}; ask its owner, or choose another FIFOPOOL_DIR")

@@ -132,7 +132,8 @@ def _join(place: Place, terms: Terms, timeout: float | None, own_pipe: int = -1,
             if only:
                 raise NoSuchPool(f"cannot join the pool in {place.path}: it was removed or has ended")
             raise NoSuchPool(
-                f"cannot find pool {place.name!r}: there is no such pool; giving a limit, as in -j 4, makes one"
+                f"cannot find pool {place.name!r}: there is no such pool; "
+                "`fifopool status` lists them, and a new one needs a limit"
             )
         except remains.OldPoolInUse:
             if time.monotonic() >= deadline:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import pwd
 from dataclasses import dataclass
 
 from ..store import pipe, procs, rows
@@ -12,6 +11,7 @@ from ..store.settings import Settings, Terms
 from ..store.state import FULL, REASONS
 from . import control
 from .connection import Connection
+from .groups import user_name
 from .picture import Picture
 
 KEEPER_SILENT = "keeper"
@@ -50,13 +50,6 @@ class Status:
     settings: dict[str, object]
     lasting: bool
     group: str | None
-
-
-def user_name(uid: int) -> str:
-    try:
-        return pwd.getpwuid(uid).pw_name
-    except (KeyError, OverflowError):
-        return str(uid)
 
 
 def status(connection: Connection) -> Status:

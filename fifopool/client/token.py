@@ -98,6 +98,10 @@ class Token:
         }
 
 
+def hold_id(token: Token) -> str:
+    return token._held().expose()
+
+
 def _entry(hold: Hold) -> str:
     return f"{hold.holds.connection.folder.id},{hold.expose()},{hold.priority}"
 
@@ -110,7 +114,7 @@ class JobToken(Token):
 
     @property
     def id(self) -> str:
-        return self._held().expose()
+        return hold_id(self)
 
     @property
     def entry(self) -> str:

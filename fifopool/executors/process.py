@@ -205,7 +205,9 @@ class ProcessExecutor(PoolExecutor, ProcessPoolExecutor):
         if context is None and multiprocessing.get_start_method(allow_none=True):
             context = multiprocessing.get_context()
         if not (context is None or hasattr(context, "get_start_method")):
-            raise BadValue(f"bad mp_context {context!r}: pass a multiprocessing context; a limit is max_workers=N")
+            raise BadValue(
+                f"bad mp_context {context!r}: pass a multiprocessing context; for a limit, pass Pool(NAME, N)"
+            )
         most = 1 << 62 if max_tasks_per_child is None else whole_number("max_tasks_per_child", max_tasks_per_child, 1)
         processes = _Processes(Setup(initializer, initargs, self._new_pickler), context, most)
         super().__init__(pool, processes, max_workers, None, priority, paused)

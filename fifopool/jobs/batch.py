@@ -9,9 +9,8 @@ from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar, cast
 
 from ..client.client import Client
 from ..errors import BadValue, PoolError, ending
-from .child import guard_fd
 from .launch import start_argv
-from .logbook import Logbook, argv_of
+from .logbook import Logbook, argv_of, inform
 from .reaper import Run
 from .runner import Rules, Runner
 from .shell_line import start_line
@@ -88,7 +87,8 @@ class Batch(Generic[J]):
             raise PoolError("cannot go on with the commands: they were stopped when their loop was left")
         try:
             if self._jobs is None:
-                self._runner.start(self._logbook.open(self._commands))
+                items = self._logbook.open(self._commands)
+                self._runner.start(items, self._logbook.log)
                 self._jobs = self._finished()
                 atexit.register(self.close)
             return cast(J, next(self._jobs))
@@ -161,7 +161,7 @@ class Batch(Generic[J]):
         assert self._popen
         options = {name: fds[fd] for fd, name in enumerate(("stdin", "stdout", "stderr")) if fd in fds}
         text = {os.fsdecode(name): os.fsdecode(value) for name, value in env.items()}
-        return self._popen(run.item, **options, env=text, pass_fds=(fds[guard_fd()],))
+        return self._popen(run.item, **options, env=text, pass_fds=[fds[fd] for fd in fds if fd > 2])
 
 
 def _job(run: Run, capture: bool) -> Job:
@@ -171,9 +171,7 @@ def _job(run: Run, capture: bool) -> Job:
     if run.problem:
         message = f"cannot run {run.item!r:.200}: {run.problem}"
         if stderr is None:
-            import logging
-
-            logging.getLogger("fifopool").info(message)
+            inform(message)
         else:
             stderr += os.fsencode(f"fifopool: {message}\n")
     process = run.child.process if run.child else None

@@ -6,10 +6,11 @@ import fcntl
 import os
 import stat
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 
 from ..errors import PoolError
-from ..store.linux import write_all
+from ..store import linux, procs
 from .reaper import Run
 
 _HEADER = b"Seq\tHost\tStarttime\tJobRuntime\tSend\tReceive\tExitval\tSignal\tCommand\n"
@@ -45,16 +46,22 @@ def format_rows(run: Run, number: int, commands: Iterable[bytes], received: int)
 
 
 class JobLog:
-    """Open for appending. A batch that resumes has the log to itself, or it would repeat what another is running."""
+    """Open for appending. A batch that resumes has the log to itself, or it would repeat what another is running.
 
-    def __init__(self, path: str, resuming: bool) -> None:
+    For the same reason it waits for the jobs that a killed batch has left running, and tells `say` of them.
+    """
+
+    def __init__(self, path: str, resuming: bool, say: Callable[[str], object]) -> None:
         self._path = path
         self._fd = os.open(path, os.O_RDWR | os.O_CREAT | os.O_APPEND, 0o666)
         try:
-            if stat.S_ISREG(os.fstat(self._fd).st_mode):
-                self._claim(resuming)
-            else:
+            self._is_file = stat.S_ISREG(os.fstat(self._fd).st_mode)
+            if not self._is_file:
                 self.write(_HEADER)
+                return
+            self._claim(resuming)
+            if resuming:
+                self._await_orphans(say)
         except BaseException:
             self.close()
             raise
@@ -99,9 +106,45 @@ class JobLog:
         if not end:
             self.write(_HEADER)
 
+    def note_start(self) -> int:
+        """A descriptor for a job to inherit, or -1. Until `note_end`, it shows that the job runs."""
+        if not self._is_file:
+            return -1
+        fd = linux.reopen(self._fd, os.O_RDONLY)
+        with suppress(OSError):  # no locks
+            linux.mark_file(fd, True)
+        return fd
+
+    @staticmethod
+    def note_end(fd: int, killed: bool) -> None:
+        """What an exited job leaves behind is a daemon, and holds up no resume."""
+        if not killed:
+            with suppress(OSError):
+                linux.mark_file(fd, False)
+        os.close(fd)
+
+    def _has_orphans(self) -> bool:
+        try:
+            return linux.is_marked(self._fd)
+        except OSError:
+            return False
+
+    def _orphans(self) -> list[int]:
+        path = procs.link("self", f"fd/{self._fd}")
+        files = ((pid, fd) for pid in procs.pids() for fd in procs.readable_files(pid, (path,)) or ())
+        return sorted({pid for pid, fd in files if b"OFDLCK" in procs.read(pid, f"fdinfo/{fd}")})
+
+    def _await_orphans(self, say: Callable[[str], object]) -> None:
+        say_at = time.monotonic() + _LOCK_SECONDS
+        while self._has_orphans():
+            if time.monotonic() > say_at:
+                say_at, pids = float("inf"), " ".join(map(str, self._orphans()[:20])) or "out of our sight"
+                say(f"waiting, as killed jobs of {self._path} have left processes running; end them to go on: {pids}")
+            time.sleep(0.02)
+
     def write(self, rows: bytes) -> None:
         try:
-            write_all(self._fd, rows)
+            linux.write_all(self._fd, rows)
         except OSError as error:
             raise PoolError(f"cannot write to {self._path}: {error.strerror}") from error
 

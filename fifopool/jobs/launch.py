@@ -66,7 +66,10 @@ class Launcher:
         if self._slot_var:
             env[self._slot_var.encode()] = slots = os.fsencode(",".join(token.labels))
             env[_OWN_SLOTS] = b"%s=%s%s" % (self._slot_var.encode(), slots, self._outer_slots)
-        fds[self._guard_fd] = token.guard()
+        guard, below = token.guard(), self._guard_fd - 1
+        if run.log_fd >= 0:  # it is copied first, so it must not land on ours of the guard
+            fds[below - 1 if guard == below else below] = run.log_fd
+        fds[self._guard_fd] = guard
         try:
             run.started, run.began = time.time(), time.monotonic()
             started = self._start(run, env, fds)

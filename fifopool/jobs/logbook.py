@@ -24,6 +24,12 @@ def argv_of(item: Any) -> list[bytes]:
     return argv
 
 
+def inform(message: str) -> None:
+    import logging
+
+    logging.getLogger("fifopool").info(message)
+
+
 class Logbook:
     """The job log of one batch, and what it says about earlier runs."""
 
@@ -33,7 +39,7 @@ class Logbook:
         if resume and path is None:
             raise BadValue("cannot resume: there is no log to resume from; add joblog=PATH")
         self._path, self._resume = None if path is None else os.fspath(path), resume
-        self._log: JobLog | None = None
+        self.log: JobLog | None = None
         self._unlogged: dict[int, tuple[int, bytes]] = {}  # by turn: the number and the command for its row
         self.failed_before: deque[Run] = deque()
 
@@ -42,7 +48,7 @@ class Logbook:
         if self._path is None:
             return enumerate(items)
         try:
-            self._log = JobLog(self._path, resuming=bool(self._resume))
+            self.log = JobLog(self._path, bool(self._resume), inform)
             return self._unfinished(items, History(read_rows(self._path) if self._resume else ()))
         except OSError as error:
             raise PoolError(f"cannot use {self._path} as the job log: {error.strerror}") from error
@@ -66,10 +72,10 @@ class Logbook:
             turn += 1
 
     def add(self, run: Run, received: int = 0) -> None:
-        if self._log and not run.stopped and (row := self._unlogged.pop(run.number, None)):
-            self._log.write(format_rows(run, row[0], [row[1]], received))
+        if self.log and not run.stopped and (row := self._unlogged.pop(run.number, None)):
+            self.log.write(format_rows(run, row[0], [row[1]], received))
 
     def close(self) -> None:
-        if self._log:
-            self._log.close()
-            self._log = None
+        if self.log:
+            self.log.close()
+            self.log = None

@@ -33,6 +33,7 @@ class Run:
         self.token: JobToken
         self.child: Child | None = None
         self.pipes: dict[int, int] = {}  # our end of each, and the job's descriptor
+        self.log_fd = -1  # see `JobLog.note_start`
         self.output: Any = None
         self.started, self.began = time.time(), time.monotonic()
         self.duration = 0.0
@@ -48,10 +49,14 @@ class Run:
         """As a shell gives it."""
         return 124 if self.timed_out else self.returncode if self.returncode >= 0 else 128 - self.returncode
 
+    @property
+    def killed(self) -> bool:
+        return self.returncode < 0 or self.cancelled
+
     def give_back(self, in_doubt: bool = False) -> None:
         """If the job was killed, what it started may run on, and the token stays out for that."""
         self.cancelled = self.token.cancelled
-        self.token.finish(self.status, killed=in_doubt or self.returncode < 0 or self.cancelled)
+        self.token.finish(self.status, killed=in_doubt or self.killed)
 
 
 class Reaper:

@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from typing import Any, Protocol
 
     from ..client.request import Weight
+    from .joblog import JobLog
     from .launch import Start
 
     class Output(Protocol):
@@ -89,10 +90,11 @@ class Runner:
         self._error: BaseException | None = None
         self.running = 0
 
-    def start(self, items: Iterable[tuple[int, Any]]) -> None:
+    def start(self, items: Iterable[tuple[int, Any]], log: JobLog | None) -> None:
         """Begin with numbered items, which another thread will read."""
+        self._log = log
         free_fds = os.sysconf("SC_OPEN_MAX") - len(os.listdir("/proc/self/fd")) - _SPARE_FDS
-        self._room = max(1, int(free_fds / (2.1 + len(self._rules.capture))))
+        self._room = max(1, int(free_fds / (2.1 + len(self._rules.capture) + bool(log))))
         self._null = os.open(os.devnull, os.O_RDONLY)
         self._reaper = Reaper(self._rules.timeout)
         self._input = Input(items, self._wake)
@@ -247,6 +249,8 @@ class Runner:
             for target in self._rules.capture:
                 ours, fds[target] = os.pipe()
                 run.pipes[ours] = target
+            if self._log:
+                run.log_fd = self._log.note_start()
             self._launcher.launch(run, fds)
         finally:
             for target in (1, 2):
@@ -255,14 +259,23 @@ class Runner:
             if run.child is None:
                 while run.pipes:
                     os.close(run.pipes.popitem()[0])
+                self._note_end(run)
                 token.release()
         if run.child:
             reaper.add(run)
         else:
             self._report(run)
 
+    def _note_end(self, run: Run) -> None:
+        fd, run.log_fd = run.log_fd, -1
+        if self._log and fd >= 0:
+            self._log.note_end(fd, run.killed)
+
     def _conclude(self, run: Run) -> None:
-        run.give_back()
+        try:
+            run.give_back()
+        finally:
+            self._note_end(run)
         if run.cancelled:
             run.returncode = run.returncode or -signals.SIGTERM  # it may have caught the signal and exited with 0
         elif run.returncode in _INTERRUPTED and not run.timed_out:

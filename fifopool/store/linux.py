@@ -6,6 +6,7 @@ import _thread
 import errno
 import fcntl
 import os
+import sys
 import time
 
 from . import procs
@@ -20,6 +21,7 @@ else:
 __all__ = ["signals"]
 
 _PIDFD_OPEN = 434
+_OFD_GETLK, _OFD_SETLK = 36, 37  # which some builds of Python do not name
 _watching: set[int] = set()  # the write ends of `_watch_in_thread`
 
 
@@ -105,6 +107,20 @@ def is_locked(fd: int) -> bool:
         return True
     fcntl.flock(fd, fcntl.LOCK_UN)
     return False
+
+
+def mark_file(fd: int, marked: bool) -> None:
+    """Set or lift a shared lock that is apart from `flock`. It lasts while any process has this description open."""
+    fcntl.fcntl(fd, _OFD_SETLK, _whole_file(fcntl.F_RDLCK if marked else fcntl.F_UNLCK))
+
+
+def is_marked(fd: int) -> bool:
+    return not fcntl.fcntl(fd, _OFD_GETLK, _whole_file(fcntl.F_WRLCK)).startswith(_whole_file(fcntl.F_UNLCK)[:2])
+
+
+def _whole_file(kind: int) -> bytes:
+    """A `struct flock`, in which all but the first field is 0."""
+    return kind.to_bytes(2, sys.byteorder).ljust(64, b"\0")
 
 
 class Bell:

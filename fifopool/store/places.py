@@ -21,7 +21,7 @@ def check_name(name: str) -> None:
 
 def chosen() -> str | None:
     path = os.environ.get("FIFOPOOL_DIR")
-    return os.path.abspath(path) if path else None
+    return os.path.abspath(os.path.expanduser(path)) if path else None  # cron and systemd expand no ~
 
 
 def default() -> str:

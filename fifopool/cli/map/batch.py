@@ -72,7 +72,7 @@ class Batch:
         options, plan = self._options, self._plan
         self._runner = runner = Runner(client, self._rules(), self._start, self._new_output)
         if options.joblog:
-            self._log = JobLog(options.joblog, resuming=options.resume or options.resume_failed)
+            self._log = JobLog(options.joblog, options.resume or options.resume_failed, terminal.complain)
         if plan.results:
             plan.results.create()
         if halt := options.halt:
@@ -86,7 +86,7 @@ class Batch:
             self._session = Session()
             terminal.complain(f"see the jobs with: tmux attach -t {self._session.name}")
         terminal.catch(terminal.STOP_SIGNALS, self._on_signal)
-        runner.start(jobs)
+        runner.start(jobs, self._log)
         try:
             self._collect()
         finally:

@@ -56,7 +56,7 @@ examples:
         client = self.connect()
         # Jobs inherit this limit, so it is raised only as far as the pool needs.
         soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 5 * (client.limit or 0) + 100)), hard))
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 6 * (client.limit or 0) + 100)), hard))
         return batch.run(client)
 
 

@@ -94,6 +94,8 @@ class Columns:
         name = text.rstrip(b"./")
         if text == b"%":
             raise BadValue("cannot use {%}: write {slot}, which counts from 0")
+        if len(text) > 2 and text.lstrip(b"0123456789").startswith(b"=") and text.endswith(b"="):
+            raise BadValue(f"cannot use {_shown(text)}: there are no Perl expressions; use --shell, and bash's own")
         if _number(name):
             count = "only one column" if self.width == 1 else f"only {self.width} columns"
             raise BadValue(f"cannot use {_shown(text)}: the input has {count}; to keep the braces, use --shell")

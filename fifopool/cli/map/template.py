@@ -44,7 +44,7 @@ def _check_script(script: bytes, columns: Columns, by_option: bool) -> None:
         elif by_option and found.modify is bytes and found.column is not None and found.column >= 0:
             fix = f'write "${found.column or 1}"' if found.column < 10 else f'write "${{{found.column}}}"'
         else:
-            fix = f"pass it as an argument: sh -c '... \"$1\"' sh {name}"
+            fix = f"{'drop --shell, and ' * by_option}pass it as an argument: sh -c '... \"$1\"' sh {name}"
         raise BadValue(f"cannot use {name} as part of a shell script: the value would become code; {fix}")
 
 
