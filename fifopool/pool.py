@@ -112,13 +112,13 @@ class Pool:
         """Who holds tokens and who waits, as of now."""
         from .client.status import status
 
-        return status(self._client.check())
+        return self._client.use(status)
 
     def resize(self, n: int) -> None:
         """Change the limit for all users. Shrinking ends no job; 0 pauses the pool."""
         from .client import control
 
-        control.resize(self._client.check(), n)
+        self._client.use(lambda connection: control.resize(connection, n))
 
     def fork(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Worker[T]:
         """Wait for a token, then call `fn` in a forked child."""

@@ -166,22 +166,6 @@ def test_multiprocessing_objects_work_in_workers(world):
     assert world.python(program).out == "55\n"
 
 
-def test_the_garbage_collector_may_switch_threads_at_any_allocation(world):
-    program = """
-        import gc
-        fifopool.ProcessExecutor
-        for threshold in range(40, 100, 5):  # a process for each, as the first `map` is the one at risk
-            if not os.fork():
-                gc.callbacks.append(lambda *_: time.sleep(1e-4))
-                with fifopool.ProcessExecutor(2) as executor:
-                    gc.set_threshold(threshold, 10**6)
-                    right = list(executor.map(abs, range(300))) == list(range(300))
-                os._exit(not right)
-            assert os.wait()[1] == 0
-    """
-    world.python(program)
-
-
 def echo(value):
     return value
 

@@ -193,7 +193,7 @@ def test_a_name_goes_to_a_group_only_while_nobody_has_a_live_pool_of_it(machine,
     own = machine.start(OUTSIDER, "fifopool", "run", "-p", POOL, "-j1", "job", "own")
     server.await_running(1)
     machine.kill_keeper()
-    assert f"uid {OUTSIDER} has a live pool" in machine.refuses(ROOT_USER, "create", "--group", GROUP, "-j2", POOL)
+    assert f": {OUTSIDER} has a live pool" in machine.refuses(ROOT_USER, "create", "--group", GROUP, "-j2", POOL)
     server.open()
     succeed(own)
     machine.create("-j2")

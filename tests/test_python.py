@@ -224,7 +224,6 @@ def test_a_fork_inside_an_async_hold_keeps_the_token_of_its_killed_parent(world)
     pool = world.pool(1)
     program = """
         import asyncio
-import concurrent.futures
         async def main():
             async with fifopool.Pool("p").acquire_async():
                 if os.fork(): os.kill(os.getpid(), 9)

@@ -94,7 +94,7 @@ class Acquisition(Coroutine[Any, Any, Token]):
             if not entering.done():
                 raise TimeoutError(f"no token of {self._client.connection.folder.label} came in time")
         except BaseException:
-            if not entering.cancel():
+            if not (entering.cancel() or entering.cancelled()):  # the end of the loop cancels every task
                 queue.release()
             raise
 

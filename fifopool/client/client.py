@@ -20,9 +20,11 @@ from .token import ForkToken, JobToken, Token
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
-    from typing import Protocol
+    from typing import Protocol, TypeVar
 
     from .request import Weight
+
+    T = TypeVar("T")
 
     class Work(Protocol):
         def finish(self, error: BaseException | None) -> None:
@@ -107,6 +109,15 @@ class Client:
             raise self.connection.folder.gone()
         return self.connection
 
+    def use(self, call: Callable[[Connection], T]) -> T:
+        """The descriptors stay open for the call, even if another thread closes the pool meanwhile."""
+        holds, user = self.holds, object()
+        try:
+            holds.requests.add(user)
+            return call(self.check())
+        finally:
+            holds.forget(user)
+
     @property
     def limit(self) -> int | None:
         """The present limit, or None for a script's own pipe."""
@@ -139,7 +150,7 @@ class Client:
         except IndexError:
             return False
         try:
-            if row.take(self._priority):
+            if holds.gate[0] and row.take(self._priority):  # a `close` since the first look has not counted this row
                 row.thread = thread
                 return True
         except BaseException:

@@ -126,9 +126,12 @@ class RowHold(Hold):
         return not self._head[0]
 
     def expose(self) -> str:
-        if not self.exposed:
-            self.exposed, self.id = True, self.holds.connection.new_name()
-            self._id[:] = self.id.encode().ljust(24, b"\0")
+        if not self.id:
+            with self.holds.connection.mutex:  # threads may share a token
+                if not self.id:
+                    self.exposed, name = True, self.holds.connection.new_name()
+                    self._id[:] = name.encode().ljust(24, b"\0")
+                    self.id = name
         return self.id
 
     def guard(self) -> int:

@@ -49,12 +49,15 @@ class Token:
         hold = self._hold
         if hold is not None:
             try:
+                del self._hold  # of two threads that release at once, only one can
+            except AttributeError:
+                return
+            try:
                 hold.end()
             except BaseException:  # Ctrl-C, perhaps before anything was done
                 hold.end()
                 raise
             finally:
-                self._hold = None
                 if self._unfinished is not None:
                     self._unfinished.__class__ = _Finished
                 hold.forget()

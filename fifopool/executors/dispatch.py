@@ -57,7 +57,8 @@ class Dispatcher:
         self._client, self._new_lane, self._priority = client, new_lane, priority
         self._making_thread = get_ident()  # it may hold tokens while it waits for the tasks
         self._names = (f"{name}_{number}" for number in count())
-        self._ending: list[Thread] = []
+        self._unstarted: list[Lane] = []
+        self._ending: list[Thread] = []  # until they are joined
         self._idle = 0  # lanes that have neither a request nor a task
         self._limit = 1
         self._cap = cap or _ANY_NUMBER
@@ -79,6 +80,8 @@ class Dispatcher:
                 self._limit = _ANY_NUMBER if limit is None else max(1, limit)
             self._show_backlog()
             self._review()
+        self._start_lanes()
+        with backlog.lock:
             waiting = backlog.head()
             while closed and not waiting and backlog.sleepers:
                 backlog.ring()
@@ -88,9 +91,14 @@ class Dispatcher:
         if stand_in:
             self._drive(stand_in)
         while self._ending:
-            if (thread := self._ending.pop()) is not current_thread():
+            if (thread := self._ending[0]) is not current_thread():
                 thread.join()
+            with backlog.lock, suppress(ValueError):  # after Ctrl-C there may be a second tender
+                self._ending.remove(thread)
         return backlog.over
+
+    def threads(self) -> list[Thread]:
+        return [*self.lanes.values(), *self._ending]
 
     def _show_backlog(self) -> None:
         main = self.backlog.main
@@ -150,12 +158,19 @@ class Dispatcher:
             backlog.ring()
         elif len(self.lanes) < self._room:
             thread = _LaneThread(target=lambda: self._drive(lane), name=next(self._names), daemon=True)
-            lane = self._add_lane(thread)
+            self._unstarted.append(lane := self._add_lane(thread))
+
+    def _start_lanes(self) -> None:
+        """Call it after `_review`, without the lock: a `__del__` may want that in a thread that we wait to start."""
+        while self._unstarted:
             try:
-                thread.start()
+                self.lanes[lane := self._unstarted.pop()].start()
+            except IndexError:  # another thread has taken it
+                pass
             except RuntimeError:  # no thread to be had; `tend` tries again
-                del self.lanes[lane]
-                self._idle -= 1
+                with self.backlog.lock:
+                    del self.lanes[lane]
+                    self._idle -= 1
 
     def _await_work(self, lane: Lane, bell: SimpleQueue[None]) -> TaskQueue | None:
         """The queue to make a request for, or None when this lane should end."""
@@ -166,7 +181,8 @@ class Dispatcher:
                 queue = self._unserved()
                 spare = not queue and (stand_in or (rested and len(self.lanes) > self._limit))
                 if spare or len(self.lanes) > self._room or (closed and not waiting):
-                    self._ending.append(self.lanes.pop(lane))
+                    self._ending.append(self.lanes[lane])
+                    del self.lanes[lane]
                     self._idle -= 1
                     return None
                 if queue and (weight := self._next_weight(queue)):
@@ -180,6 +196,7 @@ class Dispatcher:
                     lane.stride, self._room = 1, self._cap
                 backlog.sleepers.append(bell)
                 self._review()
+            self._start_lanes()
             try:
                 bell.get(timeout=_REST_SECONDS)
                 rested = False
@@ -193,6 +210,7 @@ class Dispatcher:
         bell: SimpleQueue[None] = SimpleQueue()
         while queue := self._await_work(lane, bell):
             weight = queue.wanted
+            self._start_lanes()
             try:
                 deliver(self._serve(lane, queue, weight))
             except Cancelled:
@@ -226,6 +244,7 @@ class Dispatcher:
                     if token:
                         busy = backlog.take(queue, lane, weight)
                         self._review()
+            self._start_lanes()
             return self._work(lane, queue, token, weight) if busy else []
         finally:
             thread_jobs.pop(get_ident(), None)

@@ -127,8 +127,7 @@ class Service:
                 raise
 
     def _join(self) -> None:
-        this = threading.current_thread()
-        if self._tender and this is not self._tender and this not in list(self.dispatcher.lanes.values()):
+        if self._tender and not any(map(_is_this_thread, (self._tender, *self.dispatcher.threads()))):
             while self._tender.is_alive():
                 self._tender.join(SIGNAL_SECONDS)
 
@@ -163,6 +162,12 @@ class Service:
     def disown(self) -> None:
         self._inherited = self.backlog.closed = True
         self.backlog.broken = PoolError("cannot use an executor in a fork of the process that runs it: make a new one")
+
+
+def _is_this_thread(thread: threading.Thread) -> bool:
+    """A `__del__` may run in a thread that is starting or ending, which `threading` takes for a foreign one."""
+    this = threading.current_thread()
+    return this is thread or (isinstance(this, threading._DummyThread) and this.ident == thread.ident)
 
 
 def _finish_at_exit() -> None:

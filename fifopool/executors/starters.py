@@ -14,7 +14,7 @@ from struct import Struct
 from typing import Any, NoReturn
 
 from ..jobs import outcome
-from ..jobs.child import Child
+from ..jobs.child import Child, reap
 from ..store import linux
 from . import worker
 from .definitions import Definitions
@@ -50,22 +50,25 @@ class _Server:
         self._socket, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
         self._socket.settimeout(None)  # whatever default the program has set
         program, owner = -1, os.getpid()
+        forked: list[int] = []
         try:
             program = linux.pidfd(owner)
-            pid = outcome.fork()
-            if pid == 0:
+            if outcome.fork(forked.append) == 0:
                 self._socket.close()
                 _exit_after(_serve_forks, theirs, program, setup)
         except BaseException:
             if os.getpid() != owner:  # Ctrl-C reached the child before its work began
                 os._exit(1)
             self._socket.close()
+            for pid in forked:
+                os.kill(pid, signal.SIGKILL)
+                reap(pid)
             raise
         finally:
             theirs.close()
             if program >= 0:
                 os.close(program)
-        self._process = Child(pid)
+        self._process = Child(forked[0])
 
     def ask(self, number: int, fds: list[int]) -> int | None:
         """None if the server was killed."""
@@ -125,8 +128,10 @@ class Forker(Starter):
         self._parents: dict[int, _Server] = {}  # of the workers that have not been reaped
 
     def prepare(self) -> None:
-        if self._definitions is None or self._definitions.changed():
+        if (seen := self._definitions) is None or seen.changed():
             with self._mutex:
+                if self._definitions not in (None, seen):  # another thread was quicker
+                    return
                 self._definitions = None  # so that Ctrl-C in here leaves it to the next task
                 definitions = Definitions()
                 self._replace(_Server(self._setup))

@@ -11,7 +11,7 @@ from ..client.client import Client
 from ..errors import BadValue, PoolError, ending
 from .launch import start_argv
 from .logbook import Logbook, argv_of, inform
-from .reaper import Run
+from .reaper import GRACE_SECONDS, Run
 from .runner import Rules, Runner
 from .shell_line import start_line
 
@@ -83,8 +83,7 @@ class Batch(Generic[J]):
         client.work[self] = None
 
     def __next__(self) -> J:
-        if self._closed and not self._complete:
-            raise PoolError("cannot go on with the commands: they were stopped when their loop was left")
+        self._check_not_stopped()
         try:
             if self._jobs is None:
                 items = self._logbook.open(self._commands)
@@ -93,9 +92,15 @@ class Batch(Generic[J]):
                 atexit.register(self.close)
             return cast(J, next(self._jobs))
         except BaseException as error:
-            self._complete = self._complete or isinstance(error, StopIteration)
+            if isinstance(error, StopIteration):
+                self._check_not_stopped()  # by another thread or a signal handler, while we waited
+                self._complete = True
             self.close()
             raise
+
+    def _check_not_stopped(self) -> None:
+        if self._closed and not self._complete:
+            raise PoolError("cannot go on with the commands: they were stopped when their loop was left or closed")
 
     def __iter__(self) -> Iterator[J]:
         try:  # a `break` drops this generator, which is how we learn of it
@@ -108,6 +113,9 @@ class Batch(Generic[J]):
         """Start nothing more, and stop the running jobs."""
         if self._closed or self not in self._client.work:  # a forked child leaves its parent's jobs alone
             return
+        self._runner.halt(GRACE_SECONDS)  # even with no `_jobs`: Ctrl-C may have come just as it started
+        if self._jobs and self._runner.needs_this_thread:
+            return  # the pool does the rest as it closes
         self._closed = True
         try:
             if self._jobs:

@@ -39,7 +39,7 @@ _COLLECT_EVERY = 16
 class Worker(Generic[T]):
     """A function that runs in a forked child."""
 
-    pid: int
+    pid = 0
     _forks: Forks
     _value: T
     _error: BaseException | None = None
@@ -72,16 +72,18 @@ class Forks:
         client = self._client
         token = client.acquire_for_fork()
         result_file = -1
+
+        def note(pid: int) -> None:
+            worker.pid, self._unreaped[worker] = pid, result_file
+
         try:
             result_file = linux.memfd()
-            worker.pid = outcome.fork()
-            if worker.pid == 0:
+            if outcome.fork(note) == 0:
                 _work(token, result_file, lambda: fn(*args, **kwargs), client.wind_up)
-            self._unreaped[worker] = result_file
         except BaseException:
             if os.getpid() != self._parent:  # Ctrl-C reached the child before its work began
                 os._exit(1)
-            if result_file >= 0:
+            if result_file >= 0 and not worker.pid:
                 os.close(result_file)
             raise
         finally:

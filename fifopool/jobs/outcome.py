@@ -9,11 +9,14 @@ import sys
 from _pickle import dumps, loads  # `pickle` imports `re`
 
 from ..errors import PoolError
+from ..store.linux import signals
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
+
+_MAY_RAISE = (signals.SIGINT, signals.SIGTERM, signals.SIGHUP, signals.SIGALRM)
 
 
 class RemoteTraceback(Exception):
@@ -28,7 +31,8 @@ def flush() -> None:
             pass
 
 
-def fork() -> int:
+def fork(note: Callable[[int], object] = int) -> int:
+    """`note` is given the child's pid in the parent, before Ctrl-C can come between."""
     flush()  # or the child would print the parent's pending output again
     threaded = _thread._count()
     if sys.version_info >= (3, 12):
@@ -38,7 +42,13 @@ def fork() -> int:
         # none of ours, and those of its streams are renewed below. `catch_warnings` is not thread-safe.
         if not warnings.filters or getattr(warnings.filters[0][3], "pattern", "") != __name__:
             warnings.filterwarnings("ignore", category=DeprecationWarning, module=__name__)
-    pid = os.fork()
+    mask = signals.pthread_sigmask(signals.SIG_BLOCK, ())
+    try:
+        signals.pthread_sigmask(signals.SIG_BLOCK, _MAY_RAISE)  # Python drops what is raised in the hooks of a fork
+        if pid := os.fork():
+            note(pid)
+    finally:
+        signals.pthread_sigmask(signals.SIG_SETMASK, mask)
     if pid == 0 and threaded:
         _renew_streams()
     if pid == 0 and (util := sys.modules.get("multiprocessing.util")):

@@ -11,6 +11,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from heapq import heappop, heappush
 from queue import Empty, SimpleQueue
 
@@ -100,6 +101,11 @@ class Runner:
         self._input = Input(items, self._wake)
         self._thread = start_thread("runner", self._work)
 
+    @property
+    def needs_this_thread(self) -> bool:
+        """Whether `stop` would wait for its own caller. The garbage collector may call it in any thread."""
+        return threading.get_ident() == self._thread.ident or self._mutex._is_owned()  # type: ignore[attr-defined]
+
     def post(self, event: object) -> None:
         self._gathered.append(event)
 
@@ -138,8 +144,10 @@ class Runner:
         """Stop everything, wait until it is over, and return what was not collected."""
         self.halt(GRACE_SECONDS)
         self._thread.join()
-        while not self._events.empty():
-            self._uncollected += self._events.get() or ()
+        with suppress(Empty):
+            while True:
+                self._uncollected += self._events.get_nowait() or ()
+        self._events.put(None)  # for a reader in another thread, or one that a signal handler has interrupted
         return list(self._uncollected)
 
     def _wake(self) -> None:
