@@ -226,7 +226,7 @@ def test_the_links_of_many_ended_scripts_are_cleared_away_while_another_runs(wor
     world.await_running(1)
     (real,) = scripts.links(folder)
     for number in range(1000):  # as if scripts had asked, whose pids are above any real one
-        name = f"{scripts.PREFIX}{real.view:x}-{(1 << 23) + number:x}-1-{real.session:x}"
+        name = f"{scripts.SCRIPT_PREFIX}{real.view:x}-{(1 << 23) + number:x}-1-{real.session:x}"
         os.mkdir(f"{folder.path}/{name}.d")
     world.cli("path", "p")
     eventually(lambda: len(scripts.links(folder)) < 100)

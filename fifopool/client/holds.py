@@ -11,8 +11,7 @@ from time import CLOCK_BOOTTIME, clock_gettime
 from ..errors import PoolError
 from ..keeper import standby
 from ..store import linux, pipe, procs, rows, traces
-from ..store.history import SHORTEST_SECONDS
-from ..store.rows import EXITED, KILLED, RELEASING, Row
+from ..store.rows import EXITED, KILLED, MEMORABLE_SECONDS, RELEASING, Row
 from . import nesting
 from .connection import Connection, close_private, private
 
@@ -174,7 +173,7 @@ class RowHold(Hold):
         if self.left or self._token[0] != pipe.TOKEN_BYTE:
             return
         now = clock_gettime(CLOCK_BOOTTIME)
-        if killed or (holds.created[0] and now - self.since > SHORTEST_SECONDS):
+        if killed or (holds.created[0] and now - self.since > MEMORABLE_SECONDS):
             return self._leave(killed, status)
         self._step[0] = RELEASING
         if self.exposed:

@@ -1,7 +1,8 @@
 """Finding a pool by name or path, and making it if need be.
 
 Joining a live pool takes no lock, so that a client which is stopped halfway holds up nobody.
-Only making a pool and changing its settings lock the folder of its name.
+Only making a pool and changing its settings lock the folder of its name. What only that needs is imported late,
+which saves `fifopool run` a twentieth of its time.
 """
 
 from __future__ import annotations
@@ -12,14 +13,18 @@ import time
 
 from ..errors import BadValue, NoSuchPool, PoolError
 from ..store import folder as folders
-from ..store import linux, procs, scripts
+from ..store import linux, procs
 from ..store.directory import Directory
 from ..store.folder import Folder
 from ..store.places import Place
 from ..store.settings import Settings, Terms
 from ..store.state import LIVE
-from . import making, remains
+from . import remains
 from .connection import Connection
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from ..store.scripts import Link
 
 POOL_LINK = "pool"  # in a bridge's folder, to that of its pool
 _LOCK_SECONDS = 2.0  # beyond a caller's own time limit
@@ -30,6 +35,12 @@ class _Again(Exception):
     """The pool changed under us."""
 
 
+def _links(folder: Folder) -> list[Link]:
+    from ..store import scripts
+
+    return scripts.links(folder)
+
+
 def _is_deserted(folder: Folder) -> bool:
     """Whether it has neither a keeper nor a client, as after a reboot."""
     return not (linux.is_locked(folder.state_fd) or folder.has_reader(folders.PIPE))
@@ -38,10 +49,12 @@ def _is_deserted(folder: Folder) -> bool:
 def _repair(place: Place, parent: Directory, folder: Folder, deadline: float) -> None:
     """Bring up to date a pool that a reboot has left, or that was made by someone who could not see its settings."""
     deserted = _is_deserted(folder)
-    for link in scripts.links(folder) if deserted else ():
+    for link in _links(folder) if deserted else ():
         if link.view != procs.view():  # of another boot or container, whose end nobody here can see
             link.remove(folder)
     if not place.is_private and (deserted or (not folder.lasts and place.read_settings())):
+        from . import making
+
         with parent.locked(deadline):
             making.restore(place, folder)
 
@@ -78,7 +91,7 @@ def _replace_unfit_keeper(connection: Connection) -> None:
     if view == state.keeper_view:
         unfit = os.nice(0) < state.keeper_niceness
     else:
-        unfit = {link.view for link in scripts.links(folder)} == {view}
+        unfit = {link.view for link in _links(folder)} == {view}
     if unfit and linux.is_locked(folder.state_fd) and connection.send("resign", connection.key):
         starts, give_up = state.keeper_starts, time.monotonic() + connection.patience()
         while linux.is_locked(folder.state_fd) and state.keeper_starts == starts and time.monotonic() < give_up:
@@ -86,6 +99,8 @@ def _replace_unfit_keeper(connection: Connection) -> None:
 
 
 def _make(place: Place, parent: Directory, terms: Terms, deadline: float, own_pipe: int) -> Connection | None:
+    from . import making
+
     with parent.locked(deadline):
         if folder := remains.live_folder(place, parent):
             folder.close()
@@ -155,7 +170,7 @@ def _join(place: Place, terms: Terms, timeout: float | None, own_pipe: int = -1,
 def _folder_of(path: str) -> str | None:
     """The pool's folder, if this is the path of a managed pool's pipe or of a link to it."""
     folder, name = os.path.split(path.removesuffix(" (deleted)"))
-    if os.path.basename(folder).startswith(scripts.PREFIX):
+    if os.path.basename(folder).startswith(folders.SCRIPT_PREFIX):
         folder = os.path.dirname(folder)
         if os.path.islink(f"{folder}/{POOL_LINK}"):  # a bridge
             return os.readlink(f"{folder}/{POOL_LINK}")

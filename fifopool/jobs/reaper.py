@@ -21,7 +21,6 @@ if TYPE_CHECKING:
     from ..client.token import JobToken
 
 _LOOK_SECONDS = 0.02
-_YOUNG_SECONDS = 0.005
 _LAST_OUTPUT_SECONDS = 0.15
 
 
@@ -68,8 +67,6 @@ class Reaper:
         self._timeout = timeout
         self._by_fd: dict[int, Run] = {}
         self._timed: dict[Run, None] = {}  # in order of deadline, as all have the same time limit
-        self._young: dict[Run, None] = {}
-        self._talkative = False  # some job has filled its pipe
         self._exited: dict[Run, float] = {}  # whose pipes are still open, and until when to wait for them
         self._stopping: dict[Run, Family] = {}
         self._next_look = 0.0
@@ -82,24 +79,12 @@ class Reaper:
     def add(self, run: Run) -> None:
         assert run.child
         self.running[run] = None
-        self._watch(run, run.child.fd)
-        if run.pipes:
-            self._young[run] = None
+        for fd in (run.child.fd, *run.pipes):
+            self._by_fd[fd] = run
+            self._poll.register(fd, select.EPOLLIN)
         if self._timeout:
             run.deadline = run.began + self._timeout
             self._timed[run] = None
-
-    def _watch(self, run: Run, fd: int) -> None:
-        self._by_fd[fd] = run
-        self._poll.register(fd, select.EPOLLIN)
-
-    def _watch_pipes(self) -> None:
-        """Polling a job's pipes costs more than all else, and a brief job that says little can do without."""
-        born_by = time.monotonic() - (0 if self._talkative else _YOUNG_SECONDS)
-        while self._young and (run := next(iter(self._young))).began <= born_by:
-            del self._young[run]
-            for fd in run.pipes:
-                self._watch(run, fd)
 
     def also_wait(self, fd: int, seconds: float) -> None:
         """Have the next step end as soon as this is readable, or after this long."""
@@ -115,9 +100,6 @@ class Reaper:
 
     def step(self, most: float = 3600) -> list[Run]:
         """Wait for something to happen, and return the jobs that ended. Their tokens are still held."""
-        self._watch_pipes()
-        if self._young:
-            most = min(most, _YOUNG_SECONDS)
         if self._stopping or self._exited:
             most = min(most, _LOOK_SECONDS)
         if self._timed:
@@ -130,8 +112,7 @@ class Reaper:
             if fd in run.pipes:
                 if run.exited and not (count(fd) or events & select.EPOLLHUP):
                     continue  # its end has emptied the pipe in this same round, and a read would block
-                if data := os.read(fd, 65536):
-                    self._talkative |= len(data) == 65536
+                if events & select.EPOLLIN and (data := os.read(fd, 65536)):
                     self._put(run, fd, data)
                 else:
                     self._close(run, fd)
@@ -191,8 +172,7 @@ class Reaper:
         self._poll.unregister(fd)  # closing is not enough while a fork has a copy
 
     def _close(self, run: Run, fd: int) -> None:
-        if fd in self._by_fd:
-            self._forget(fd)
+        self._forget(fd)
         del run.pipes[fd]
         os.close(fd)
 
@@ -202,7 +182,6 @@ class Reaper:
             for fd in list(run.pipes):
                 self._close(run, fd)
         del self.running[run]
-        self._young.pop(run, None)
         returncode = run.child.reap()
         run.returncode = 255 if returncode is None else returncode
         if run.family and not run.returncode:

@@ -40,7 +40,7 @@ class Chronicle:
             return
         record = history.Record()
         record.duration = round(max(0.0, procs.now() - row.since), 3)
-        if not killed and record.duration + row.waited < history.SHORTEST_SECONDS:
+        if not killed and record.duration + row.waited < rows.MEMORABLE_SECONDS:
             return
         ended = "killed" if killed else "exited"
         if self._folder.has(row.id + rows.CANCELLED):

@@ -15,6 +15,7 @@ from .directory import Directory
 from .state import FORMAT, ROWS_AT, UNKNOWN, State
 
 PREFIX = "life-"
+SCRIPT_PREFIX = "script-"  # of a classic script's link to the pipe
 STATE, PIPE, REQUESTS, STOCK, CLIENTS, SETTINGS, ERRORS = "state pipe requests stock clients settings errors".split()
 _FIRST_ROWS_BYTES = 8192  # so that a few jobs can run on a disk that has filled up since
 

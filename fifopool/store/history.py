@@ -15,7 +15,6 @@ if TYPE_CHECKING:
     from collections.abc import Iterator
 
 FORMAT = 1
-SHORTEST_SECONDS = 0.9  # of a hold that is worth a line, with its wait
 FILES = _OLD, _NEW = "history.old", "history"
 _TITLE = b"fifopool history "
 _MOST_BYTES = 4 << 20

@@ -14,6 +14,7 @@ from .state import ROWS_AT
 
 SUFFIX = ".rows"
 CANCELLED = ".cancelled"  # a file named for a hold, by which its launcher knows not to try again
+MEMORABLE_SECONDS = 0.9  # a hold that lasts so long, with its wait, goes into a created pool's history
 
 # A row's steps.
 IDLE = 0

@@ -9,7 +9,7 @@ import os
 
 from . import procs, traces
 from .directory import Directory
-from .folder import PIPE
+from .folder import PIPE, SCRIPT_PREFIX
 from .linux import signals
 from .procs import Process
 
@@ -17,7 +17,6 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Generator
 
-PREFIX = "script-"
 _REAL = ".d"
 _NEVER, _EARLIER = 0, 1  # access times that we give a link
 
@@ -39,7 +38,7 @@ class Link:
         """With a pid of 0, the link belongs to no script in particular."""
         script = Process(pid)
         numbers = (procs.view(), pid, round(script.started / procs.TICK), script.session)
-        link = cls(parent, PREFIX + "-".join(f"{number:x}" for number in numbers) + suffix)
+        link = cls(parent, SCRIPT_PREFIX + "-".join(f"{number:x}" for number in numbers) + suffix)
         os.makedirs(link.folder + _REAL, 0o700, exist_ok=True)
         try:
             os.symlink(link.name + _REAL, link.folder)
@@ -87,7 +86,7 @@ class Link:
 def links(folder: Directory) -> list[Link]:
     """A group's pool has none: there each script gets a bridge."""
     names = () if folder.shared else folder.names()
-    return [Link(folder.path, name) for name in {n.removesuffix(_REAL) for n in names if n.startswith(PREFIX)}]
+    return [Link(folder.path, name) for name in {n.removesuffix(_REAL) for n in names if n.startswith(SCRIPT_PREFIX)}]
 
 
 # What a classic process is doing.
@@ -138,7 +137,7 @@ def _has_job(parent: str, process: Process) -> bool:
 
 
 def _marker(parent: str) -> str:
-    return f"{os.path.basename(parent)}/{PREFIX}"
+    return f"{os.path.basename(parent)}/{SCRIPT_PREFIX}"
 
 
 def _is_pipe(pid: int, fd: int) -> bool:
