@@ -275,6 +275,7 @@ def test_tmux_gives_each_job_a_window(world, tool, tmp_path_factory):
     ["--resume", "-u -k", "--halt never", "--retries -1", "-a missing", "-a .", "--shell x y", "echo ::::",
      "--halt soon,fail=0", "--halt now,fail=101%", "--halt now,success=1", "--retry-delay 1", "-n -1 touch", "-n2",
      "-u --results r", "--results r/{}", "--trim n", "touch :::: - -", "touch {%}", "--colsep (( touch",
+     "touch {=s/a/b/=}",
      "--joblog .", "--slot-var 1x", "-j1 --weight 2"],
 )  # fmt: skip
 def test_bad_usage_runs_nothing(world, line):

@@ -158,6 +158,15 @@ def test_removal_turns_waiters_away_and_counts_the_old_jobs(world, how):
     assert sorted(world.starts()) == ["old0", "run0"]
 
 
+def test_a_tilde_that_no_shell_has_expanded_is_the_home_folder(world):
+    world.pool(1)
+    world.cli("run", "-p", "p", "true", env={"HOME": str(world.folder), "FIFOPOOL_DIR": "~/pools"})
+
+
+def test_the_errors_come_with_a_plain_import(world):
+    world.python("assert issubclass(fifopool.errors.NoSuchPool, fifopool.PoolError)")
+
+
 @pytest.mark.parametrize("limit", ["0", "-1", "+2", "abc", "1000000000", "2.5", ""])
 def test_bad_limits_are_refused(world, limit):
     creating = [["create", "-j", limit, "p"]] * (limit != "0")

@@ -10,7 +10,7 @@ from ..store import messages, places, settings
 from ..store.folder import PIPE
 from ..store.linux import Bell
 from ..store.settings import Settings, Terms
-from . import nesting, registry
+from . import forking, nesting, registry
 from .connection import Connection
 from .holds import Hold, Holds
 from .nesting import Lender, thread_jobs
@@ -29,6 +29,9 @@ if TYPE_CHECKING:
     class Work(Protocol):
         def finish(self, error: BaseException | None) -> None:
             """Wind up as the pool closes, perhaps because of `error`. Raise a failure that nobody has seen."""
+
+
+forking.watch()
 
 
 def _reference(connection: Connection, given: str | None) -> str:
@@ -221,7 +224,7 @@ class Client:
 
     def acquire_for_fork(self) -> ForkToken:
         token = ForkToken()
-        if not self.take_free(token, None):
+        if not (self.take_free(token, None) or (self.holds.recycle() and self.take_free(token, None))):
             wish = Wish(self.lender())
             wish.has_more, wish.fields = True, " mark="
             token._hold = self.wait(wish)

@@ -23,14 +23,6 @@ if TYPE_CHECKING:
 CHECK_SECONDS = 0.25  # between a waiter's looks for a removed pool or a missing keeper
 _ANSWER_SECONDS = 2.0  # for a keeper that is starting, or slow to get a CPU
 
-private: set[int] = set()  # tickets that must close when this process dies, and so in each of its forks
-
-
-def close_private(fd: int) -> None:
-    if fd in private:
-        private.remove(fd)
-        os.close(fd)
-
 
 class Connection:
     """It owns `folder`. `own_pipe` is a descriptor of a script's own pipe, if the pool is one."""
@@ -165,7 +157,7 @@ class Call:
         except FileNotFoundError:  # a new keeper has voided it already, or the folder is gone
             connection.check()
             return
-        private.add(self.fd)
+        linux.private.add(self.fd)
         self._sent = connection.send(self._verb, self.name, self.fields(), self._text)
 
     def answer(self, seconds: float, bell: int = -1) -> list[Slot] | None:
@@ -201,7 +193,7 @@ class Call:
         if fd >= 0:
             if self._verb == "ask":
                 self._connection.send("exit", self.name, "unused=1")
-            close_private(fd)
+            linux.close_private(fd)
 
 
 def wait_for(fd: int, seconds: float, bell: int = -1) -> bool:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import mmap
 import os
-import sys
 from _thread import get_ident
 from time import CLOCK_BOOTTIME, clock_gettime
 
@@ -13,7 +12,7 @@ from ..keeper import standby
 from ..store import linux, pipe, procs, rows, traces
 from ..store.rows import EXITED, KILLED, MEMORABLE_SECONDS, RELEASING, Row
 from . import nesting
-from .connection import Connection, close_private, private
+from .connection import Connection
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -28,6 +27,8 @@ class Hold:
     priority = 0
     thread: object = None  # or the asyncio task, if it holds the token for itself and not for a job
     exposed = False  # whether anyone may know its id, and so may have borrowed from it
+    left = False  # to a fork or the keeper, which ends it
+    for_fork = False  # the next fork of `thread` is its job
     slots: list[Slot] | None = None
     ticket = -1
     id = ticket_name = ""
@@ -53,15 +54,11 @@ class Hold:
         raise NotImplementedError
 
     def prepare_fork(self) -> None:
-        self.thread = get_ident()  # so that the fork inherits the ticket
+        self.thread, self.for_fork = get_ident(), True  # so that the fork inherits the ticket
 
-    def detach(self) -> None:
-        """From now on only the fork has the ticket."""
-        self._drop_ticket()
-
-    def _drop_ticket(self) -> None:
+    def drop_ticket(self) -> None:
         ticket, self.ticket = self.ticket, -1
-        close_private(ticket)
+        linux.close_private(ticket)
 
     def forget(self) -> None:
         """Call this once, after `end`."""
@@ -92,7 +89,7 @@ class GrantedHold(Hold):
             if killed:
                 self._outlast()
             self.holds.connection.send("killed" if killed else "exit", self.id, f"status={status}" if status else "")
-            self._drop_ticket()
+            self.drop_ticket()
 
 
 class RowHold(Hold):
@@ -108,7 +105,7 @@ class RowHold(Hold):
         self._flags = memory[rows.span("flags")].cast("H")
         self._watched = memory[rows.span("watched")].cast("q")
         self._id, self._ticket = memory[rows.span("id")], memory[rows.span("ticket")]
-        self._has_guard = self.left = False
+        self._has_guard = False
 
     def take(self, priority: int) -> bool:
         holds = self.holds
@@ -148,25 +145,21 @@ class RowHold(Hold):
                     folder.remove(name)
                 self._has_guard = True
                 self.ticket = folder.make_fifo(name)
-            private.add(self.ticket)
+            linux.private.add(self.ticket)
             self._ticket[:] = name.encode().ljust(24, b"\0")
         return self.ticket
 
     def note_pid(self, pid: int) -> None:
         self.expose()
         self._noted[0], self._pid[0] = clock_gettime(CLOCK_BOOTTIME), pid
-        self._drop_ticket()
+        self.drop_ticket()
 
     def prepare_fork(self) -> None:
-        super().prepare_fork()
+        Hold.prepare_fork(self)
         self.guard()
         self._flags[0] |= rows.DETACHED
         if not self.holds.forks:
             self.holds.forks = self.holds.connection.send("hello", self.holds.key, "forks=1")
-
-    def detach(self) -> None:
-        self.left = True
-        super().detach()
 
     def give_back(self, killed: bool = False, status: int = 0) -> None:
         holds = self.holds
@@ -198,7 +191,7 @@ class RowHold(Hold):
         self.expose()
         if killed:
             self._outlast()
-        self._drop_ticket()
+        self.drop_ticket()
         self._memory[rows.span("status")].cast("i")[0] = status
         self.left, self._step[0] = True, KILLED if killed else EXITED
         self.holds.connection.send("killed" if killed else "exit", self.id, f"status={status}")
@@ -216,10 +209,10 @@ class RowHold(Hold):
             holds.close()
 
     def reset(self) -> None:
-        self._drop_ticket()
+        self.drop_ticket()
         self._pid[0] = self._watched[0] = 0
         self._id[:] = self._ticket[:] = bytes(24)
-        self.exposed = self.left = False
+        self.exposed = self.left = self.for_fork = False
         self.id, self.slots = "", None
 
 
@@ -242,7 +235,7 @@ class Holds:
         row.command, row.flags = command or procs.command("self"), rows.NAMED * bool(command)
         row.mark = nesting.mark_process() if traced else ""
         self._ticket = self._file = -1
-        _all.add(self)
+        everyone.add(self)
 
     def check(self, now: float) -> None:
         self.check_at = now + _CHECK_SECONDS
@@ -258,12 +251,17 @@ class Holds:
                 return self.spare.pop()
             except IndexError:
                 with self.connection.mutex:
-                    for hold in [hold for hold in self.left if hold.idle]:
-                        self.left.remove(hold)
-                        hold.reset()
-                        self.spare.append(hold)
-                    if not self.spare:
+                    if not self.recycle():
                         self._add_rows()
+
+    def recycle(self) -> bool:
+        """Take back the rows that forks or the keeper have finished with, and say whether any is spare."""
+        with self.connection.mutex:
+            for hold in [hold for hold in self.left if hold.idle]:
+                self.left.remove(hold)
+                hold.reset()
+                self.spare.append(hold)
+        return bool(self.spare)
 
     def _add_rows(self) -> None:
         """The ticket comes first: rows without one are a dead client's."""
@@ -271,7 +269,7 @@ class Holds:
         if self._ticket < 0:
             folder.remove(self.key)  # in case Ctrl-C has cut an earlier try short
             self._ticket = folder.make_fifo(self.key)
-            private.add(self._ticket)
+            linux.private.add(self._ticket)
         if self._file < 0:
             name = self.key + rows.SUFFIX
             self._file = folder.open(name, os.O_RDWR) if folder.has(name) else folder.make_file(name)
@@ -291,7 +289,11 @@ class Holds:
         return self.tokens() + sum(not hold.idle for hold in self.left) >= limit
 
     def of_thread(self, thread: object) -> list[Hold]:
-        return [hold for hold in (*self.rows, *self.granted) if hold.thread == thread]
+        found = []
+        for hold in (*self.rows, *self.granted):
+            if hold.thread == thread:
+                found.append(hold)
+        return found
 
     def forget(self, user: object) -> None:
         self.granted.discard(user)
@@ -299,48 +301,25 @@ class Holds:
         if self.closed:
             self.close()
 
+    def disown(self) -> None:
+        """In a fork, these are the parent's."""
+        self.forked, self.gate = True, _SHUT
+
     def close(self) -> None:
         self.closed, self.gate = True, _SHUT
         if self.forked:
             return
         with self.connection.mutex:
-            if self not in _all or self.requests or self.tokens():
+            if self not in everyone or self.requests or self.tokens():
                 return
-            _all.remove(self)
+            everyone.remove(self)
             self.scripts = self.created = _SHUT
             self.rows, self.spare, self.left = [], [], []
-            close_private(self._ticket)
+            linux.close_private(self._ticket)
             if self._file >= 0:
                 os.close(self._file)
             self.connection.close()
 
 
 _SHUT = memoryview(bytes(8)).cast("q")
-_all: set[Holds] = set()
-_inherited: dict[int, list[int]] = {}
-
-
-def _before_fork() -> None:
-    """A fork shows no environment of its own, so it takes with it the tickets of the holds that it starts inside."""
-    thread = get_ident()
-    owners: list[object] = [thread]
-    asyncio = sys.modules.get("asyncio")
-    if asyncio and asyncio._get_running_loop() and (task := asyncio.current_task()):
-        owners.append(task)
-    try:
-        _inherited[thread] = [hold.guard() for holds in list(_all) for each in owners for hold in holds.of_thread(each)]
-    except OSError:  # the pool is gone, or descriptors have run out
-        _inherited[thread] = []
-
-
-def _in_child() -> None:
-    thread = get_ident()
-    for fd in private.difference(_inherited.get(thread, ())):
-        os.close(fd)
-    private.clear()
-    for holds in _all:
-        holds.forked, holds.gate = True, _SHUT
-    _all.clear()
-
-
-os.register_at_fork(before=_before_fork, after_in_child=_in_child)
+everyone: set[Holds] = set()  # in this process

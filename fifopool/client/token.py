@@ -168,8 +168,10 @@ class ForkToken(JobToken):
     """A token that the next fork of this thread takes over, so that the parent may be busy or dead when it ends."""
 
     def leave_to_fork(self) -> None:
+        """From now on only the fork has the ticket."""
         hold, self._hold = self._held(), None
-        hold.detach()
+        hold.left = True
+        hold.drop_ticket()
         hold.forget()
 
     def release_in_fork(self) -> None:

@@ -53,7 +53,7 @@ class _Server:
         forked: list[int] = []
         try:
             program = linux.pidfd(owner)
-            if outcome.fork(forked.append) == 0:
+            if outcome.fork(forked) == 0:
                 self._socket.close()
                 _exit_after(_serve_forks, theirs, program, setup)
         except BaseException:
@@ -105,7 +105,7 @@ def _serve_forks(requests: socket.socket, program: int, setup: worker.Setup) -> 
         (pid,) = _NUMBER.unpack(message)
         name = f"ForkProcess-{next(numbers)}" if pid == _FORK else ""
         try:
-            answer = outcome.fork() if pid == _FORK else os.waitpid(pid, 0)[1]
+            answer = outcome.fork([]) if pid == _FORK else os.waitpid(pid, 0)[1]
         except OSError as error:
             answer = -(error.errno or 1)
         if pid == _FORK and answer == 0:

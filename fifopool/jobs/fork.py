@@ -1,8 +1,8 @@
 """`Pool.fork`. The child releases its own token, so the parent needs no thread and may be busy or dead.
 
-After a fork, each page that Python touches costs a fault on both sides. So the usual path is kept
-short, and ended workers are collected several at a time. Each page that is merely loaded slows a fork
-too, so this module does without `typing` and `re`.
+After a fork, each page that Python touches costs a fault on both sides. So the usual path is kept short, with no
+closure or comprehension, and ended workers are collected several at a time. Each page that is merely loaded slows
+a fork too, so this module does without `typing` and `re`.
 """
 
 from __future__ import annotations
@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from ..client.token import ForkToken
 
     T = TypeVar("T")
+    Call = tuple[Callable[..., object], tuple[Any, ...], dict[str, Any]]
 else:
     T = object
 
@@ -39,7 +40,7 @@ _COLLECT_EVERY = 16
 class Worker(Generic[T]):
     """A function that runs in a forked child."""
 
-    pid = 0
+    pid: int
     _forks: Forks
     _value: T
     _error: BaseException | None = None
@@ -69,25 +70,23 @@ class Forks:
             self._collect_ended()
         worker: Worker[T] = Worker()
         worker._forks = self
-        client = self._client
-        token = client.acquire_for_fork()
+        token = self._client.acquire_for_fork()
         result_file = -1
-
-        def note(pid: int) -> None:
-            worker.pid, self._unreaped[worker] = pid, result_file
-
+        pids: list[int] = []
         try:
-            result_file = linux.memfd()
-            if outcome.fork(note) == 0:
-                _work(token, result_file, lambda: fn(*args, **kwargs), client.wind_up)
+            result_file, env = linux.memfd(), token.env
+            if outcome.fork(pids) == 0:
+                _work(token, env, result_file, (fn, args, kwargs), self._client)
         except BaseException:
             if os.getpid() != self._parent:  # Ctrl-C reached the child before its work began
                 os._exit(1)
-            if result_file >= 0 and not worker.pid:
-                os.close(result_file)
             raise
         finally:
-            token.leave_to_fork()  # after Ctrl-C the child may exist, so let the keeper judge
+            if pids:
+                worker.pid, self._unreaped[worker] = pids[0], result_file
+            elif result_file >= 0:
+                os.close(result_file)
+            token.leave_to_fork()  # if there is none, the keeper finds that out
         return worker
 
     def _collect_ended(self) -> None:
@@ -144,15 +143,16 @@ class Forks:
                 raise WorkerDied(f"worker {worker.pid} gave no result: it was interrupted") from worker._error
 
 
-def _work(token: ForkToken, result_file: int, call: Callable[[], object], wind_up: Callable[[], None]) -> NoReturn:
+def _work(token: ForkToken, env: dict[str, str], result_file: int, call: Call, client: Client) -> NoReturn:
     status = 1
     try:
         pid = os.getpid()
         token.note_pid(pid)
-        nesting.enter_job(token.env)
+        nesting.enter_job(env)
         try:
-            value = call()
-            wind_up()  # what the function itself started on the pool
+            fn, args, kwargs = call
+            value = fn(*args, **kwargs)
+            client.wind_up()  # what the function itself started on the pool
             result = outcome.pack_value(value)
         except SystemExit as request:  # raising it in the parent would end that too
             code = request.code

@@ -31,8 +31,8 @@ def flush() -> None:
             pass
 
 
-def fork(note: Callable[[int], object] = int) -> int:
-    """`note` is given the child's pid in the parent, before Ctrl-C can come between."""
+def fork(pids: list[int]) -> int:
+    """The child's pid is added to `pids`, so that the parent has it even if this ends in Ctrl-C."""
     flush()  # or the child would print the parent's pending output again
     threaded = _thread._count()
     if sys.version_info >= (3, 12):
@@ -46,7 +46,7 @@ def fork(note: Callable[[int], object] = int) -> int:
     try:
         signals.pthread_sigmask(signals.SIG_BLOCK, _MAY_RAISE)  # Python drops what is raised in the hooks of a fork
         if pid := os.fork():
-            note(pid)
+            pids.append(pid)
     finally:
         signals.pthread_sigmask(signals.SIG_SETMASK, mask)
     if pid == 0 and threaded:

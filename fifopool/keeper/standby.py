@@ -9,7 +9,6 @@ import fcntl
 import os
 import posix  # gevent replaces these calls in `os` with ones that can miss a brief child
 import sys
-from _thread import get_ident
 
 from .. import MAIN
 from ..errors import PoolError
@@ -77,42 +76,34 @@ def spawn(folder: Folder, fds: dict[int, int], detach: bool) -> int:
     return spawn_shell(["-c", '/bin/sh "$@" &', "sh", *arguments] if detach else arguments, env, fds)
 
 
-_starting: dict[int, dict[int, int]] = {}  # by thread
-
-
-def _close_in_fork() -> None:
-    """A fork that kept these would pass for a keeper, and no real one could start."""
-    while _starting:
-        for fd in _starting.popitem()[1].values():
-            os.close(fd)
-
-
-os.register_at_fork(after_in_child=_close_in_fork)
-
-
 def start(folder: Folder, pipe: int) -> bool:
     """Start the keeper unless it runs, and say whether we did. Nobody needs to wait for it."""
-    fds = _starting[get_ident()] = {STATE: linux.reopen(folder.state_fd, os.O_RDWR)}
+    fds: dict[int, int] = {}
+
+    def hand(number: int, fd: int) -> None:
+        fds[number] = fd
+        linux.private.add(fd)  # a fork that kept it would pass for a keeper, and no real one could start
+
     try:
+        hand(STATE, linux.reopen(folder.state_fd, os.O_RDWR))
         if not linux.try_lock(fds[STATE]):
             return False
-        fds[FOLDER] = linux.reopen(folder.fd, os.O_RDONLY)
+        hand(FOLDER, linux.reopen(folder.fd, os.O_RDONLY))
         linux.try_lock(fds[FOLDER], fcntl.LOCK_SH)  # keeps systemd-tmpfiles out
-        fds[PIPE] = linux.reopen(pipe, os.O_RDWR | os.O_NONBLOCK)
-        fds[REQUESTS] = folder.open_fifo(folders.REQUESTS, os.O_RDWR)
-        fds[STOCK] = folder.open_fifo(folders.STOCK, os.O_RDWR)
-        fds[NOTICE] = folder.open_fifo(folders.CLIENTS, os.O_RDONLY)  # a FIFO opens for writing only beside a reader
-        fds[CLIENTS] = folder.open_fifo(folders.CLIENTS, os.O_WRONLY)
-        os.close(fds.pop(NOTICE))
-        fds[NOTICE] = os.open(os.devnull, os.O_RDONLY)
+        hand(PIPE, linux.reopen(pipe, os.O_RDWR | os.O_NONBLOCK))
+        hand(REQUESTS, folder.open_fifo(folders.REQUESTS, os.O_RDWR))
+        hand(STOCK, folder.open_fifo(folders.STOCK, os.O_RDWR))
+        hand(NOTICE, folder.open_fifo(folders.CLIENTS, os.O_RDONLY))  # a FIFO opens for writing only beside a reader
+        hand(CLIENTS, folder.open_fifo(folders.CLIENTS, os.O_WRONLY))
+        linux.close_private(fds.pop(NOTICE))
+        hand(NOTICE, os.open(os.devnull, os.O_RDONLY))
         folder.remove(folders.ERRORS)
-        fds[2] = folder.make_file(folders.ERRORS, os.O_WRONLY | os.O_APPEND)
+        hand(2, folder.make_file(folders.ERRORS, os.O_WRONLY | os.O_APPEND))
         folder.state.keeper_view, folder.state.keeper_niceness = procs.view(), os.nice(0)
         pid = spawn(folder, fds, detach=True)
     finally:
-        del _starting[get_ident()]
         for fd in fds.values():
-            os.close(fd)
+            linux.close_private(fd)
     try:
         failed = posix.waitpid(pid, 0)[1]
     except ChildProcessError:  # the program ignores SIGCHLD

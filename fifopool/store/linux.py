@@ -22,7 +22,14 @@ __all__ = ["signals"]
 
 _PIDFD_OPEN = 434
 _OFD_GETLK, _OFD_SETLK = 36, 37  # which some builds of Python do not name
-_watching: set[int] = set()  # the write ends of `_watch_in_thread`
+
+private: set[int] = set()  # descriptors that must close when this process dies, and so in each of its forks
+
+
+def close_private(fd: int) -> None:
+    if fd in private:
+        private.remove(fd)
+        os.close(fd)
 
 
 def pidfd(pid: int) -> int:
@@ -54,22 +61,13 @@ def _watch_in_thread(pid: int) -> int:
         except ChildProcessError:
             while procs.alive(pid):
                 time.sleep(0.01)
-        _watching.discard(write_end)
-        os.close(write_end)
+        close_private(write_end)
 
     read_end, write_end = os.pipe()
-    _watching.add(write_end)
+    private.add(write_end)
     if pid != os.getpid():  # our own end closes the pipe by itself
         _thread.start_new_thread(watch, ())
     return read_end
-
-
-def _stop_watching() -> None:
-    while _watching:
-        os.close(_watching.pop())
-
-
-os.register_at_fork(after_in_child=_stop_watching)
 
 
 def memfd() -> int:

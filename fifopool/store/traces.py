@@ -10,7 +10,6 @@ The keeper runs it between grants; others use `finish`.
 from __future__ import annotations
 
 import os
-from _thread import get_ident
 
 from . import procs, rows
 from .procs import Process
@@ -92,9 +91,6 @@ def _names_in(environment: bytes) -> set[str]:
     return names
 
 
-_labels: dict[int, int] = {}  # the descriptor of each thread that is forking
-
-
 def _nameless_file(label: str) -> int:
     """A file that is in no folder, and that /proc lists under this label."""
     if hasattr(os, "memfd_create"):
@@ -104,22 +100,20 @@ def _nameless_file(label: str) -> int:
     return fd
 
 
-def _label_fork() -> None:
-    """A fork shows the environment that its program began with. So it gets a descriptor named after the present one."""
-    holds = [entry.split(",")[1] for entry in os.environ.get(HOLDS_VARIABLE, "").split() if "," in entry]
-    if names := list(filter(rows.is_name, holds[:4] + os.environ.get(CLIENTS_VARIABLE, "").split()[:4])):
-        try:
-            _labels[get_ident()] = _nameless_file(" ".join([_FORK_LABEL, *names]))
-        except OSError:  # descriptors have run out
-            pass
+def fork_label(with_marks: bool) -> int:
+    """A fork shows the environment that its program began with. This descriptor is named after the present one.
 
-
-def _close_label() -> None:
-    if (fd := _labels.pop(get_ident(), None)) is not None:
-        os.close(fd)
-
-
-os.register_at_fork(before=_label_fork, after_in_parent=_close_label, after_in_child=_labels.clear)
+    It is -1 if there is nothing to name. A fork that is a job of its own does not count for its client's marks.
+    """
+    names = []
+    for entry in os.environ.get(HOLDS_VARIABLE, "").split()[:4]:
+        names += entry.split(",")[1:2]
+    if with_marks:
+        names += os.environ.get(CLIENTS_VARIABLE, "").split()[:4]
+    try:
+        return _nameless_file(" ".join([_FORK_LABEL, *filter(rows.is_name, names)])) if names else -1
+    except OSError:  # descriptors have run out
+        return -1
 
 
 def _names_in_files(pid: int, wanted: tuple[str, ...]) -> set[str]:

@@ -413,7 +413,7 @@ def a_job_closes_its_ticket_and_then_sends_its_pid(step):
     rig = Rig(1)
     job = rig.get(rig.ask())
     name = job.id
-    job._hold.detach()
+    job._hold.drop_ticket()
     rig.keeper._sweep.due = float("inf")
     rig.keeper._holds.known[name].ticket.on_close()
     rig.other.connection.send("pid", name, f"pid={os.getpid()}")

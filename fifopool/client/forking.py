@@ -1,0 +1,56 @@
+"""What a fork of a client keeps. It shows no environment of its own, so it is known by its descriptors."""
+
+from __future__ import annotations
+
+import os
+import sys
+from _thread import get_ident
+
+from ..store import linux, traces
+from .holds import Hold, everyone
+
+_inherited: dict[int, list[int]] = {}  # by the thread that forks
+_labels: dict[int, int] = {}
+
+
+def _holds_around(thread: int) -> list[Hold]:
+    asyncio = sys.modules.get("asyncio")
+    task = asyncio and asyncio._get_running_loop() and asyncio.current_task()
+    found = []
+    for holds in list(everyone):
+        found += holds.of_thread(thread)
+        if task:
+            found += holds.of_thread(task)
+    return found
+
+
+def _before() -> None:
+    """It takes with it the tickets of the holds that it starts inside, and a label for those of other threads."""
+    thread, is_job = get_ident(), False
+    _inherited[thread] = tickets = []
+    try:
+        for hold in _holds_around(thread):
+            tickets.append(hold.guard())
+            is_job = is_job or hold.for_fork
+    except OSError:  # the pool is gone, or descriptors have run out
+        pass
+    if (label := traces.fork_label(with_marks=not is_job)) >= 0:
+        _labels[thread] = label
+
+
+def _in_parent() -> None:
+    if _labels and (fd := _labels.pop(get_ident(), None)) is not None:
+        os.close(fd)
+
+
+def _in_child() -> None:
+    for fd in linux.private.difference(_inherited.get(get_ident(), ())):
+        os.close(fd)
+    linux.private.clear()
+    _labels.clear()
+    while everyone:
+        everyone.pop().disown()
+
+
+def watch() -> None:
+    os.register_at_fork(before=_before, after_in_parent=_in_parent, after_in_child=_in_child)
