@@ -91,33 +91,44 @@ def test_limited_holds_a_token_for_each_call(world):
         pool.limited(2)
 
 
-def test_limited_calls_nest_without_deadlock_and_within_the_limit(world):
-    pool, other, barrier = world.pool(2), world.pool(1, "q"), threading.Barrier(2)
-    inner = pool.limited(lambda: world.run("job", "inner") and 1)
+def test_limited_calls_nest_without_deadlock(world):
+    pool, other, barrier = world.pool(2), world.pool(2, "q"), threading.Barrier(2)
+    inner = pool.limited(lambda: pool.status().free + 1)
 
     @pool.limited
     def outer():
         barrier.wait()
-        return other.limited(lambda: sum(pool.limited(lambda: (yield inner()))()))()
+        total = other.limited(lambda: sum(pool.limited(lambda: (yield inner()))()))()
+        barrier.wait()
+        return total
 
     @pool.limited
-    async def leaf():
-        running.append(1)
-        await asyncio.sleep(0.01)
-        return len(running) + running.pop() - 1
-
-    @pool.limited
-    async def branch():
-        return max(await asyncio.gather(*(leaf() for _ in range(3))))
+    async def branch(depth):
+        await asyncio.sleep(0)
+        return 1 + await branch(depth - 1) if depth else 0
 
     async def tree():
-        return max(await asyncio.gather(*(branch() for _ in range(5))))
+        return await asyncio.gather(*(branch(3) for _ in range(5)))
 
-    running = []
-    world.open()
     with concurrent.futures.ThreadPoolExecutor(4) as executor:
         assert [task.result() for task in [executor.submit(outer) for _ in range(4)]] == [1] * 4
-    assert asyncio.run(tree()) == 2
+    assert asyncio.run(tree()) == [3] * 5
+
+
+def test_a_limited_call_lends_nothing_to_what_may_run_beside_it(world):
+    pool = world.pool(1)
+    generator = pool.limited(lambda: (yield 1))()
+
+    @pool.limited(timeout=0)
+    async def start_another():
+        return await asyncio.gather(asyncio.create_task(start_another()), return_exceptions=True)
+
+    assert next(generator) == 1
+    with pytest.raises(TimeoutError):
+        pool.limited(int, timeout=0)()
+    generator.close()
+    await_whole(pool)
+    assert isinstance(asyncio.run(start_another())[0], TimeoutError)
 
 
 @pytest.mark.parametrize("weight", [1, 2])

@@ -4,21 +4,18 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
+import sys
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from ..errors import BadValue
 from .client import Client
-from .token import Token, hold_id
+from .token import Token, lendable
 
 if TYPE_CHECKING:
     from .request import Weight
 
 F = TypeVar("F", bound=Callable[..., Any])
-
-_around: ContextVar[tuple[tuple[str, str], ...]] = ContextVar("fifopool", default=())  # each call's pool and hold
 
 
 class Limiter:
@@ -27,40 +24,39 @@ class Limiter:
         self._client, self._terms = client, (weight, timeout, priority)
 
     def _caller(self) -> str:
-        """The hold of the innermost limited call around this one, on the same pool."""
-        return next((hold for pool, hold in _around.get() if pool == self._client.connection.folder.id), "")
+        """The hold of the innermost limited call that waits for this one, on the same pool.
 
-    @contextmanager
-    def _lending(self, token: Token) -> Iterator[None]:
-        entry = self._client.connection.folder.id, hold_id(token)
-        _around.set((entry, *_around.get()))
-        try:
-            yield
-        finally:  # not `reset`: generators may end in any order, and in any thread
-            _around.set(tuple(each for each in _around.get() if each != entry))
+        Only a call on our own stack is certain to wait. One that started us as a task, or has yielded, may go on.
+        """
+        frame = sys._getframe(1).f_back
+        while frame:
+            if frame.f_globals is globals() and isinstance(token := frame.f_locals.get("_token"), Token):
+                if hold := lendable(token, self._client.connection.folder.id):
+                    return hold
+            frame = frame.f_back
+        return ""
 
     def wrap(self, fn: F) -> F:
         if not callable(fn):
             raise BadValue(f"cannot limit {fn!r}: it is not a function; for a weight, write @pool.limited(weight=2)")
         if inspect.isasyncgenfunction(fn):
             raise BadValue(f"cannot limit {fn!r}: write `async with pool.acquire_async():` inside the generator")
-        client, terms = self._client, self._terms
+        client, terms = self._client, self._terms  # `_caller` finds each wrapper's `_token`
 
         def call(*args: Any, **kwargs: Any) -> Any:
-            with client.acquire(*terms, self._caller()) as token, self._lending(token):
+            with client.acquire(*terms, self._caller()) as _token:
                 return fn(*args, **kwargs)
 
         def generate(*args: Any, **kwargs: Any) -> Any:
-            # Its body runs while it is iterated. It lends to its reader too, who would otherwise wait for it.
-            with client.acquire(*terms, self._caller()) as token, self._lending(token):
+            # Its body runs while it is iterated, not when it is called.
+            with client.acquire(*terms, self._caller()) as _token:
                 return (yield from fn(*args, **kwargs))
 
         async def await_call(*args: Any, **kwargs: Any) -> Any:
             from .aio import Acquisition
 
-            async with Acquisition(client, *terms, self._caller()) as token:
-                with self._lending(token):
-                    return await fn(*args, **kwargs)
+            async with Acquisition(client, *terms, self._caller()) as _token:
+                return await fn(*args, **kwargs)
 
         wrapper: Callable[..., Any] = call
         if inspect.iscoroutinefunction(fn) or inspect.iscoroutinefunction(type(fn).__call__):

@@ -101,8 +101,10 @@ class Token:
         }
 
 
-def hold_id(token: Token) -> str:
-    return token._held().expose()
+def lendable(token: Token, pool_id: str) -> str:
+    """The id of its hold, if that is this process's own in this pool."""
+    hold = token._held()
+    return hold.expose() if hold.holds.connection.folder.id == pool_id and not hold.holds.forked else ""
 
 
 def _entry(hold: Hold) -> str:
@@ -117,7 +119,7 @@ class JobToken(Token):
 
     @property
     def id(self) -> str:
-        return hold_id(self)
+        return self._held().expose()
 
     @property
     def entry(self) -> str:

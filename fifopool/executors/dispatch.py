@@ -80,14 +80,14 @@ class Dispatcher:
                 self._limit = _ANY_NUMBER if limit is None else max(1, limit)
             self._show_backlog()
             self._review()
-        self._start_lanes()
+        started = self._start_lanes()
         with backlog.lock:
             waiting = backlog.head()
             while closed and not waiting and backlog.sleepers:
                 backlog.ring()
             backlog.over = closed and not (waiting or self.lanes)
             # When no thread can be started, as in Python 3.12.1 once the program is ending, this one does the work.
-            stand_in = self._add_lane(current_thread()) if waiting and not self.lanes and self._unserved() else None
+            stand_in = self._add_lane(current_thread()) if not (started or self.lanes) and self._unserved() else None
         if stand_in:
             self._drive(stand_in)
         while self._ending:
@@ -160,8 +160,12 @@ class Dispatcher:
             thread = _LaneThread(target=lambda: self._drive(lane), name=next(self._names), daemon=True)
             self._unstarted.append(lane := self._add_lane(thread))
 
-    def _start_lanes(self) -> None:
-        """Call it after `_review`, without the lock: a `__del__` may want that in a thread that we wait to start."""
+    def _start_lanes(self) -> bool:
+        """False if one could not start.
+
+        Call it after `_review`, and without the lock: a `__del__` may want that in a thread that we wait to start.
+        """
+        started = True
         while self._unstarted:
             try:
                 self.lanes[lane := self._unstarted.pop()].start()
@@ -171,6 +175,8 @@ class Dispatcher:
                 with self.backlog.lock:
                     del self.lanes[lane]
                     self._idle -= 1
+                started = False
+        return started
 
     def _await_work(self, lane: Lane, bell: SimpleQueue[None]) -> TaskQueue | None:
         """The queue to make a request for, or None when this lane should end."""
