@@ -79,7 +79,7 @@ class Batch(Generic[J]):
         self._runner = Runner(client, rules, self._start_with_hook if popen else _start_command, _Captured)
         self._early: dict[int, Run] = {}  # finished ahead of their turn
         self._jobs: Iterator[Job] | None = None
-        self._closed = self._complete = self._failure_seen = False
+        self._stopped = self._closed = self._complete = self._failure_seen = False
         client.work[self] = None
 
     def __next__(self) -> J:
@@ -91,15 +91,17 @@ class Batch(Generic[J]):
                 self._jobs = self._finished()
                 atexit.register(self.close)
             return cast(J, next(self._jobs))
-        except BaseException as error:
-            if isinstance(error, StopIteration):
-                self._check_not_stopped()  # by another thread or a signal handler, while we waited
-                self._complete = True
+        except StopIteration:
+            self._complete |= not self._stopped  # by another thread or a signal handler, while we waited
+            self.close()
+            self._check_not_stopped()
+            raise
+        except BaseException:
             self.close()
             raise
 
     def _check_not_stopped(self) -> None:
-        if self._closed and not self._complete:
+        if self._stopped and not self._complete:
             raise PoolError("cannot go on with the commands: they were stopped when their loop was left or closed")
 
     def __iter__(self) -> Iterator[J]:
@@ -113,17 +115,17 @@ class Batch(Generic[J]):
         """Start nothing more, and stop the running jobs."""
         if self._closed or self not in self._client.work:  # a forked child leaves its parent's jobs alone
             return
-        self._runner.halt(GRACE_SECONDS)  # even with no `_jobs`: Ctrl-C may have come just as it started
-        if self._jobs and self._runner.needs_this_thread:
-            return  # the pool does the rest as it closes
+        self._stopped = True
+        if self._runner.needs_this_thread:
+            self._runner.halt(GRACE_SECONDS)  # the loop or the pool does the rest
+            return
         self._closed = True
         try:
-            if self._jobs:
-                atexit.unregister(self.close)
-                for run in (*self._runner.stop(), *self._logbook.failed_before):
-                    self._early[-1 - run.number] = run
-                    if not (self._capture or run.returncode):  # a failure may be due to the same Ctrl-C
-                        self._logbook.add(run)
+            atexit.unregister(self.close)
+            for run in (*self._runner.stop(), *self._logbook.failed_before):
+                self._early[-1 - run.number] = run
+                if not (self._capture or run.returncode):  # a failure may be due to the same Ctrl-C
+                    self._logbook.add(run)
         finally:
             self._logbook.close()
         if not self._unseen_failure():

@@ -87,6 +87,7 @@ class Runner:
         self._short_since: float | None = None
         self._mutex = threading.RLock()  # keeps the reaper open while another thread wakes it
         self._reaper: Reaper | None = None
+        self._thread: threading.Thread | None = None  # it sets this itself, as Ctrl-C can cut `start` short
         self.halted = self._stopping = self._stalled = False
         self._error: BaseException | None = None
         self.running = 0
@@ -99,12 +100,13 @@ class Runner:
         self._null = os.open(os.devnull, os.O_RDONLY)
         self._reaper = Reaper(self._rules.timeout)
         self._input = Input(items, self._wake)
-        self._thread = start_thread("runner", self._work)
+        start_thread("runner", self._work)
 
     @property
     def needs_this_thread(self) -> bool:
         """Whether `stop` would wait for its own caller. The garbage collector may call it in any thread."""
-        return threading.get_ident() == self._thread.ident or self._mutex._is_owned()  # type: ignore[attr-defined]
+        in_wake: bool = self._mutex._is_owned()  # type: ignore[attr-defined]
+        return in_wake or (self._thread is not None and self._thread.ident == threading.get_ident())
 
     def post(self, event: object) -> None:
         self._gathered.append(event)
@@ -126,7 +128,8 @@ class Runner:
             self._uncollected += events
             while self._uncollected:
                 yield self._uncollected.popleft()
-        self._thread.join()
+        if self._thread:
+            self._thread.join()
         if self._error:
             raise self._error
 
@@ -143,7 +146,8 @@ class Runner:
     def stop(self) -> list[Any]:
         """Stop everything, wait until it is over, and return what was not collected."""
         self.halt(GRACE_SECONDS)
-        self._thread.join()
+        if self._thread:
+            self._thread.join()
         with suppress(Empty):
             while True:
                 self._uncollected += self._events.get_nowait() or ()
@@ -156,7 +160,7 @@ class Runner:
                 self._reaper.wake()
 
     def _work(self) -> None:
-        reaper = self._reaper
+        reaper, self._thread = self._reaper, threading.current_thread()
         assert reaper
         while True:
             try:

@@ -18,13 +18,11 @@ _MOST_AHEAD = 64
 _BRISK_SECONDS = 0.02
 
 
-def start_thread(name: str, work: Callable[[], None]) -> threading.Thread:
-    thread = threading.Thread(target=work, name=f"fifopool-{name}", daemon=True)
+def start_thread(name: str, work: Callable[[], None]) -> None:
     try:
-        thread.start()
+        threading.Thread(target=work, name=f"fifopool-{name}", daemon=True).start()
     except RuntimeError as error:
         raise PoolError(f"cannot run commands: {error}; see `ulimit -u`") from error
-    return thread
 
 
 class Input:
