@@ -113,6 +113,8 @@ def test_limited_calls_nest_without_deadlock(world):
     with concurrent.futures.ThreadPoolExecutor(4) as executor:
         assert [task.result() for task in [executor.submit(outer) for _ in range(4)]] == [1] * 4
     assert asyncio.run(tree()) == [3] * 5
+    roomy = world.pool(3, "roomy")
+    assert roomy.limited(roomy.limited(lambda: roomy.status().free, weight=2))() == 0
 
 
 def test_a_limited_call_lends_nothing_to_what_may_run_beside_it(world):
@@ -121,6 +123,7 @@ def test_a_limited_call_lends_nothing_to_what_may_run_beside_it(world):
 
     @pool.limited(timeout=0)
     async def start_another():
+        asyncio.get_running_loop().set_task_factory(getattr(asyncio, "eager_task_factory", None))
         return await asyncio.gather(asyncio.create_task(start_another()), return_exceptions=True)
 
     assert next(generator) == 1
@@ -241,6 +244,20 @@ def test_a_fork_inside_an_async_hold_keeps_the_token_of_its_killed_parent(world)
                 while not os.path.exists("gates/all"): time.sleep(0.01)
                 os._exit(0)
         asyncio.run(main())
+    """
+    assert world.start(*world.program(program)).wait() == -9
+    assert after_a_recount(pool).free == 0
+
+
+def test_a_worker_of_another_pool_and_thread_keeps_the_token_of_its_killed_parent(world):
+    pool = world.pool(1)
+    program = """
+        import threading
+        def work():
+            while not os.path.exists("gates/all"): time.sleep(0.01)
+        with fifopool.Pool("p").acquire():
+            thread = threading.Thread(target=fifopool.Pool(limit=1).fork, args=[work]); thread.start(); thread.join()
+            os.kill(os.getpid(), 9)
     """
     assert world.start(*world.program(program)).wait() == -9
     assert after_a_recount(pool).free == 0

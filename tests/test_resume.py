@@ -66,7 +66,7 @@ RESUMES = {
 @pytest.mark.parametrize("kind", RESUMES)
 def test_a_resume_waits_for_the_jobs_of_a_killed_batch_but_not_for_its_daemons(world, kind):
     setup = "import functools, logging, subprocess; logging.basicConfig(level='INFO')\n"
-    setup += "shell = functools.partial(subprocess.Popen, shell=True)\n"
+    setup += "shell = functools.partial(subprocess.Popen, shell=True, preexec_fn=os.setsid)\n"
     argv = RESUMES[kind] if kind == "map" else world.program(setup + RESUMES[kind])
     killed = world.start(*argv)
     orphan = world.await_running(2)["a"]
@@ -78,6 +78,18 @@ def test_a_resume_waits_for_the_jobs_of_a_killed_batch_but_not_for_its_daemons(w
     world.open("a")
     succeed(resumed)
     assert [what for what, name, *_ in world.log() if name == "a"] == ["start", "end"] * 2
+
+
+def test_a_fork_of_the_program_holds_up_no_resume(world):
+    with world.pool(2) as pool:
+        for job in pool.run(["true", "exec job a"], joblog="j"):
+            if not job.returncode:
+                victim = world.await_running(1)["a"]
+                pool.fork(eventually, lambda: os.path.exists("resumed"))
+                kill(victim)
+        world.open()
+        assert [job.returncode for job in pool.run(["true", "exec job a"], joblog="j", resume="failed")] == [0]
+        (world.folder / "resumed").touch()
 
 
 def test_each_of_many_logged_jobs_has_its_guard(world):

@@ -119,6 +119,17 @@ def test_a_batch_that_is_collected_in_its_own_thread_still_shows_its_failure(wor
     assert "its Job was not collected" in world.python(program, status=1).err
 
 
+def test_a_thread_with_the_ident_of_an_ended_runner_can_close_the_pool(world):
+    program = """
+        import threading
+        pool = fifopool.Pool(limit=1)
+        batch = pool.run(["true", "false"]); next(batch)
+        for thread in threading.enumerate()[1:]: thread.join()
+        threading.Thread(target=pool.close).start()
+    """
+    assert "its Job was not collected" in world.python(program).err
+
+
 @pytest.mark.parametrize("clean_up", ["executor.shutdown()", "future.cancel() or queued.cancel()"])
 def test_a_finalizer_may_use_an_executor_in_a_lane_that_is_starting(world, clean_up):
     program = f"""

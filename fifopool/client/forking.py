@@ -3,20 +3,18 @@
 from __future__ import annotations
 
 import os
-import sys
 from _thread import get_ident
 
 from ..store import linux, traces
 from .holds import Hold, everyone
+from .nesting import current_task
 
 _inherited: dict[int, list[int]] = {}  # by the thread that forks
 _labels: dict[int, int] = {}
 
 
 def _holds_around(thread: int) -> list[Hold]:
-    asyncio = sys.modules.get("asyncio")
-    task = asyncio and asyncio._get_running_loop() and asyncio.current_task()
-    found = []
+    task, found = current_task(), []
     for holds in list(everyone):
         found += holds.of_thread(thread)
         if task:
@@ -26,15 +24,14 @@ def _holds_around(thread: int) -> list[Hold]:
 
 def _before() -> None:
     """It takes with it the tickets of the holds that it starts inside, and a label for those of other threads."""
-    thread, is_job = get_ident(), False
+    thread = get_ident()
     _inherited[thread] = tickets = []
     try:
         for hold in _holds_around(thread):
             tickets.append(hold.guard())
-            is_job = is_job or hold.for_fork
     except OSError:  # the pool is gone, or descriptors have run out
         pass
-    if (label := traces.fork_label(with_marks=not is_job)) >= 0:
+    if (label := traces.fork_label()) >= 0:
         _labels[thread] = label
 
 

@@ -28,7 +28,6 @@ class Hold:
     thread: object = None  # or the asyncio task, if it holds the token for itself and not for a job
     exposed = False  # whether anyone may know its id, and so may have borrowed from it
     left = False  # to a fork or the keeper, which ends it
-    for_fork = False  # the next fork of `thread` is its job
     slots: list[Slot] | None = None
     ticket = -1
     id = ticket_name = ""
@@ -54,7 +53,7 @@ class Hold:
         raise NotImplementedError
 
     def prepare_fork(self) -> None:
-        self.thread, self.for_fork = get_ident(), True  # so that the fork inherits the ticket
+        self.thread = get_ident()  # so that the fork inherits the ticket
 
     def drop_ticket(self) -> None:
         ticket, self.ticket = self.ticket, -1
@@ -212,7 +211,7 @@ class RowHold(Hold):
         self.drop_ticket()
         self._pid[0] = self._watched[0] = 0
         self._id[:] = self._ticket[:] = bytes(24)
-        self.exposed = self.left = self.for_fork = False
+        self.exposed = self.left = False
         self.id, self.slots = "", None
 
 

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from ..errors import BadValue
 from .client import Client
+from .nesting import current_task
 from .token import Token, lendable
 
 if TYPE_CHECKING:
@@ -24,16 +25,19 @@ class Limiter:
         self._client, self._terms = client, (weight, timeout, priority)
 
     def _caller(self) -> str:
-        """The hold of the innermost limited call that waits for this one, on the same pool.
+        """The hold of the innermost limited call that waits for this one, and has enough tokens of this pool.
 
-        Only a call on our own stack is certain to wait. One that started us as a task, or has yielded, may go on.
+        Only a call on our own stack is certain to wait. One that has yielded may go on, and so may one that started
+        us as a task: an eager task begins on its creator's stack.
         """
-        frame = sys._getframe(1).f_back
-        while frame:
-            if frame.f_globals is globals() and isinstance(token := frame.f_locals.get("_token"), Token):
-                if hold := lendable(token, self._client.connection.folder.id):
-                    return hold
+        client, weight, task = self._client, self._terms[0], current_task()
+        needed = weight if isinstance(weight, int) else client.limit or 0
+        frame, root = sys._getframe(1), task and getattr(task.get_coro(), "cr_frame", None)
+        while frame is not root and frame.f_back:
             frame = frame.f_back
+            if frame.f_globals is globals() and isinstance(token := frame.f_locals.get("_token"), Token):
+                if hold := lendable(token, client.connection.folder.id, needed):
+                    return hold
         return ""
 
     def wrap(self, fn: F) -> F:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 from _thread import get_ident
 
 from ..store.messages import DEFAULT_PRIORITY
@@ -10,7 +11,7 @@ from ..store.traces import CLIENTS_VARIABLE, HOLDS_VARIABLE
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Protocol
+    from typing import Any, Protocol
 
     class Job(Protocol):
         @property
@@ -37,6 +38,12 @@ class Lender:
 def _variable(name: str) -> str:
     job = thread_jobs.get(get_ident())
     return (job.env if job else os.environ).get(name, "")
+
+
+def current_task() -> Any:
+    """That of asyncio, or None. It does not import asyncio."""
+    asyncio = sys.modules.get("asyncio")
+    return asyncio and asyncio._get_running_loop() and asyncio.current_task()
 
 
 def current_pool() -> str | None:

@@ -101,10 +101,11 @@ class Token:
         }
 
 
-def lendable(token: Token, pool_id: str) -> str:
-    """The id of its hold, if that is this process's own in this pool."""
+def lendable(token: Token, pool_id: str, weight: int) -> str:
+    """The id of its hold, if that is this process's own, and has so many tokens of this pool."""
     hold = token._held()
-    return hold.expose() if hold.holds.connection.folder.id == pool_id and not hold.holds.forked else ""
+    fits = hold.holds.connection.folder.id == pool_id and hold.weight >= weight and not hold.holds.forked
+    return hold.expose() if fits else ""
 
 
 def _entry(hold: Hold) -> str:

@@ -15,6 +15,7 @@ from queue import Empty
 
 from ..errors import PoolError
 from ..jobs.child import SIGNAL_SECONDS
+from ..jobs.supply import is_this_thread
 from ..pool import Pool, client_of
 from .backlog import Backlog
 from .dispatch import Dispatcher
@@ -127,7 +128,7 @@ class Service:
                 raise
 
     def _join(self) -> None:
-        if self._tender and not any(map(_is_this_thread, (self._tender, *self.dispatcher.threads()))):
+        if self._tender and not any(map(is_this_thread, (self._tender, *self.dispatcher.threads()))):
             while self._tender.is_alive():
                 self._tender.join(SIGNAL_SECONDS)
 
@@ -162,12 +163,6 @@ class Service:
     def disown(self) -> None:
         self._inherited = self.backlog.closed = True
         self.backlog.broken = PoolError("cannot use an executor in a fork of the process that runs it: make a new one")
-
-
-def _is_this_thread(thread: threading.Thread) -> bool:
-    """A `__del__` may run in a thread that is starting or ending, which `threading` takes for a foreign one."""
-    this = threading.current_thread()
-    return this is thread or (isinstance(this, threading._DummyThread) and this.ident == thread.ident)
 
 
 def _finish_at_exit() -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import atexit
 import os
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar, cast
 
 from ..client.client import Client
@@ -87,6 +88,9 @@ class Batch(Generic[J]):
         try:
             if self._jobs is None:
                 items = self._logbook.open(self._commands)
+                if self._closed:  # while that waited for the jobs of a killed batch
+                    self._logbook.close()
+                    self._check_not_stopped()
                 self._runner.start(items, self._logbook.log)
                 self._jobs = self._finished()
                 atexit.register(self.close)
@@ -171,7 +175,12 @@ class Batch(Generic[J]):
         assert self._popen
         options = {name: fds[fd] for fd, name in enumerate(("stdin", "stdout", "stderr")) if fd in fds}
         text = {os.fsdecode(name): os.fsdecode(value) for name, value in env.items()}
-        return self._popen(run.item, **options, env=text, pass_fds=[fds[fd] for fd in fds if fd > 2])
+        with ExitStack() as stack:
+            copies = []  # with a `preexec_fn`, Popen runs the hooks of a fork, and ours would close the originals
+            for ours in (fds[fd] for fd in fds if fd > 2):
+                copies.append(os.dup(ours))
+                stack.callback(os.close, copies[-1])
+            return self._popen(run.item, **options, env=text, pass_fds=tuple(copies))
 
 
 def _job(run: Run, capture: bool) -> Job:

@@ -48,7 +48,7 @@ def format_rows(run: Run, number: int, commands: Iterable[bytes], received: int)
 class JobLog:
     """Open for appending. A batch that resumes has the log to itself, or it would repeat what another is running.
 
-    For the same reason it waits for the jobs that a killed batch has left running, and tells `say` of them.
+    For the same reason it waits for what a killed batch or job has left running, and tells `say` of them.
     """
 
     def __init__(self, path: str, resuming: bool, say: Callable[[str], object]) -> None:
@@ -110,7 +110,7 @@ class JobLog:
         """A descriptor for a job to inherit, or -1. Until `note_end`, it shows that the job runs."""
         if not self._is_file:
             return -1
-        fd = linux.reopen(self._fd, os.O_RDONLY)
+        linux.private.add(fd := linux.reopen(self._fd, os.O_RDONLY))  # our own forks are no part of the job
         with suppress(OSError):  # no locks
             linux.mark_file(fd, True)
         return fd
@@ -121,7 +121,7 @@ class JobLog:
         if not killed:
             with suppress(OSError):
                 linux.mark_file(fd, False)
-        os.close(fd)
+        linux.close_private(fd)
 
     def _has_orphans(self) -> bool:
         try:

@@ -23,7 +23,7 @@ from ..store.linux import signals
 from .child import INTERRUPT_SECONDS, PATIENCE_SECONDS, SIGNAL_SECONDS, is_shortage
 from .launch import Launcher
 from .reaper import GRACE_SECONDS, Reaper, Run
-from .supply import Input, start_thread
+from .supply import Input, is_this_thread, start_thread
 from .tokens import Tokens
 
 TYPE_CHECKING = False
@@ -106,7 +106,7 @@ class Runner:
     def needs_this_thread(self) -> bool:
         """Whether `stop` would wait for its own caller. The garbage collector may call it in any thread."""
         in_wake: bool = self._mutex._is_owned()  # type: ignore[attr-defined]
-        return in_wake or (self._thread is not None and self._thread.ident == threading.get_ident())
+        return in_wake or (self._thread is not None and is_this_thread(self._thread))
 
     def post(self, event: object) -> None:
         self._gathered.append(event)

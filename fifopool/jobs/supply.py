@@ -25,6 +25,12 @@ def start_thread(name: str, work: Callable[[], None]) -> None:
         raise PoolError(f"cannot run commands: {error}; see `ulimit -u`") from error
 
 
+def is_this_thread(thread: threading.Thread) -> bool:
+    """A `__del__` may run in a thread that is starting or ending, which `threading` takes for a foreign one."""
+    this = threading.current_thread()
+    return this is thread or (isinstance(this, threading._DummyThread) and this.ident == thread.ident)
+
+
 class Input:
     """Reads one item ahead, and more only while jobs start faster than threads can hand items over."""
 

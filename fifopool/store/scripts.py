@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from collections.abc import Generator
 
 _REAL = ".d"
+_STILL_SECONDS = 0.15
 _NEVER, _EARLIER = 0, 1  # access times that we give a link
 
 
@@ -210,6 +211,7 @@ class Watch:
         self._parent = parent
         self.census = self._earlier = Census()
         self._signs: object = None
+        self._since = 0.0
 
     def a_job_still_runs(self) -> bool:
         """Whether a job of the latest census goes on. No token can then be written off, which spares a new census."""
@@ -222,9 +224,10 @@ class Watch:
         return latest
 
     def unchanged(self, *signs: int) -> bool:
-        """Call once after each look: whether the scripts, and these signs of traffic, are as at the look before."""
-        before, self._signs = self._signs, signs
-        return before == signs and self._earlier.doing == self.census.doing
+        """Call once after each look: whether the scripts, and these signs of traffic, have stood still for a while."""
+        if self._signs != signs or self._earlier.doing != self.census.doing:
+            self._signs, self._since = signs, procs.now()
+        return procs.now() - self._since > _STILL_SECONDS
 
     def end_readers(self) -> None:
         """For a pool that has ended. A script has the pipe open for writing too, so it never sees an end of file."""

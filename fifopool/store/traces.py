@@ -100,16 +100,11 @@ def _nameless_file(label: str) -> int:
     return fd
 
 
-def fork_label(with_marks: bool) -> int:
-    """A fork shows the environment that its program began with. This descriptor is named after the present one.
-
-    It is -1 if there is nothing to name. A fork that is a job of its own does not count for its client's marks.
-    """
-    names = []
+def fork_label() -> int:
+    """A fork shows the environment that its program began with. This descriptor, or -1, is named after the present."""
+    names = os.environ.get(CLIENTS_VARIABLE, "").split()[:4]
     for entry in os.environ.get(HOLDS_VARIABLE, "").split()[:4]:
         names += entry.split(",")[1:2]
-    if with_marks:
-        names += os.environ.get(CLIENTS_VARIABLE, "").split()[:4]
     try:
         return _nameless_file(" ".join([_FORK_LABEL, *filter(rows.is_name, names)])) if names else -1
     except OSError:  # descriptors have run out
