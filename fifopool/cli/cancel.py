@@ -110,6 +110,7 @@ examples:
                 return None  # it has ended by itself
             raise PoolError(f"cannot cancel {picture.pid(row)}: no process that we can see shows that job")
         if row.id:
+            connection.state.cancels = 1
             with contextlib.suppress(FileExistsError):
                 os.close(connection.folder.make_file(row.id + rows.CANCELLED))
         return family

@@ -138,7 +138,8 @@ class JobToken(Token):
     @property
     def cancelled(self) -> bool:
         """Whether `fifopool cancel` has stopped the job."""
-        return self._held().holds.connection.folder.has(self.id + rows.CANCELLED)
+        folder = self._held().holds.connection.folder
+        return bool(folder.state.cancels) and folder.has(self.id + rows.CANCELLED)
 
     def trace(self) -> traces.Trace:
         hold = self._held()

@@ -49,6 +49,7 @@ class State:
     expected_until = _Word(17)
     keeper_pid = _Word(19)
     wound_up = _Word(20)  # 1 once the keeper of an ended pool has taken its free tokens out
+    cancels = _Word(21)  # 1 once any job has been cancelled; until then no launcher need look for that
     paced = _Word(18)  # 1 under a rate, or a bound on memory or load
 
     def __init__(self, fd: int) -> None:
