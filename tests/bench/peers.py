@@ -24,14 +24,14 @@ def ticket_loop(jobs):
     return shell(f"{HELPER} fifopool_open -j 4; out=$_fifopool_requests; {loop}")
 
 
-def promising_loop(jobs):
+def promising_loop(jobs, inline=False):
     """The same as one function, with the least that the promises add: the job's pid, its hold, and its status."""
     job = 'echo "pid $t pid=$BASHPID" >&$out; export FIFOPOOL_HOLDS=$t; exec "$@"'
     wrapper = f'{{ {{ {job}; }} & wait $! && echo >&$_fifopool_tally; echo "exit $t" >&$out; }} &'
     turn = f'{{ echo "ask $t" >&$out; read -ru252 _; {wrapper} }} 252<"$_fifopool_folder/$t"'
     spawn = f"spawn() {{ read -rN24 -u$_fifopool_stock t; {turn}; ((i % 8)) || jobs; }}"
     loop = f"for ((i=0; i<{jobs}; i++)); do spawn {TRUE}; done; wait"
-    return shell(f"{HELPER} fifopool_open -j 4; out=$_fifopool_requests; {spawn}; {loop}")
+    return shell(f"{HELPER} fifopool_open -j 4; out=$_fifopool_requests; {spawn}; {loop}", inline=inline)
 
 
 def bash_race(jobs):
@@ -43,7 +43,8 @@ def bash_race(jobs):
         "classic loop": classic_loop(jobs),
         "wait -n loop": shell(wait_n),
         "floor: a bare ticket loop": ticket_loop(jobs),
-        "floor: that, with pid and status": promising_loop(jobs),
+        "floor: with pid and status": promising_loop(jobs),
+        "that floor under bash -c": promising_loop(jobs, inline=True),
     }
 
 
