@@ -36,7 +36,7 @@ def _before() -> None:
 
 
 def _in_parent() -> None:
-    if _labels and (fd := _labels.pop(get_ident(), None)) is not None:
+    if (fd := _labels.pop(get_ident(), None)) is not None:
         os.close(fd)
 
 

@@ -2,7 +2,7 @@
 
 Joining a live pool takes no lock, so that a client which is stopped halfway holds up nobody.
 Only making a pool and changing its settings lock the folder of its name. What only that needs is imported late,
-which saves `fifopool run` a twentieth of its time.
+which saves `fifopool run` about 3% of its time.
 """
 
 from __future__ import annotations

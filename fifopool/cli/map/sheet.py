@@ -37,8 +37,10 @@ def _splitter(separator: bytes) -> Callable[[bytes], list[bytes]]:
 def _other_separator(fields: list[bytes]) -> str:
     """Advice for a line that did not split, if it looks as if it should have."""
     found = [spelled for mark, spelled in _SEPARATORS.items() if len(fields) == 1 and mark in fields[0]]
-    option = "--csv" if found[:1] == [","] else f"--colsep '{''.join(found[:1])}'"
-    return f"; if its separator is '{found[0]}', write {option}" if found else ""
+    if not found:
+        return ""
+    option = "--csv" if found[0] == "," else f"--colsep '{found[0]}'"
+    return f"; if its separator is '{found[0]}', write {option}"
 
 
 class Sheet(Source):
