@@ -278,3 +278,12 @@ def test_the_manuals_script_keeps_to_the_limit_under_dash(world, tool):
     world.open()
     succeed(script)
     assert (world.peak(), len(world.starts())) == (2, 3)
+
+
+def test_a_path_whose_caller_is_gone_is_not_given_to_init(world):
+    """The script still reads the answer, but the subshell between the two has ended, as after a kill."""
+    pool = world.pool(1)
+    orphan = 'own=$BASHPID; while grep -q "^PPid:.$between$" /proc/$own/status; do sleep 0.01; done; fifopool path p'
+    world.cli("run", "-p", "p", "bash", "-c", f"path=$(between=$BASHPID; {{ {orphan}; }} &)")
+    eventually(lambda: set(world.processes()) <= {*world.keepers(), *world.standbys()})
+    await_whole(pool)

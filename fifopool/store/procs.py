@@ -120,7 +120,10 @@ def readable_files(pid: int, wanted: tuple[str, ...]) -> dict[int, str] | None:
 
 
 def calling_script() -> int:
-    """The process that runs us and reads our output, above any subshell or wrapper in between."""
+    """The process that runs us and reads our output, above any subshell or wrapper in between.
+
+    It is 0 if init has adopted us. Init never ends, so a bridge that was made for it would keep a token for ever.
+    """
     output = link("self", "fd/1")
     pid = os.getppid()
     while True:
@@ -133,4 +136,4 @@ def calling_script() -> int:
     reader.register(1, 0)
     if reader.poll(0):  # the script has been killed, and we have found whoever adopts orphans
         raise BrokenPipeError
-    return pid
+    return 0 if pid == 1 and process.session != os.getsid(0) else pid
